@@ -1,0 +1,96 @@
+//! What a kind of memory must offer to carry a symmetric heap.
+
+use std::os::fd::OwnedFd;
+
+use crate::Result;
+use crate::segment::MemoryKind;
+
+/// What another process on the node needs in order to import a chunk.
+#[derive(Debug, Default)]
+pub struct Handle {
+    /// At most [`Handle::MAX_BYTES`] of the backing's own.
+    pub bytes: Vec<u8>,
+    /// A descriptor, for backings that share by one.
+    pub fd: Option<OwnedFd>,
+}
+
+impl Handle {
+    /// The most that `bytes`, or a backing's identity, can hold.
+    pub const MAX_BYTES: usize = 256;
+}
+
+/// A range of addresses with nothing behind it. Dropped after every chunk that is mapped in it.
+pub trait Reservation: Send + Sync {
+    /// Its first address, a multiple of the backing's granule.
+    fn address(&self) -> usize;
+}
+
+/// Mapped memory. Dropping it unmaps it and releases its handle. Importers drop theirs before the
+/// owner does.
+pub trait Chunk: Send + Sync {
+    /// Its first address, a multiple of 4,096 at least.
+    fn address(&self) -> usize;
+
+    /// A handle for the other processes of the node. Called once, on chunks from `create` only.
+    fn export(&self) -> Result<Handle>;
+}
+
+/// A source of memory that processes of one node can share.
+///
+/// # Safety
+/// A chunk's whole length must be readable and writable by its kind of processor until it is
+/// dropped, must lie at `at` when that is given, and an import must alias the exported chunk.
+pub unsafe trait Backing: Send + Sync {
+    /// The kind of memory that it gives.
+    fn kind(&self) -> MemoryKind;
+
+    /// A power of two that divides every size and every chosen address.
+    fn granule(&self) -> usize;
+
+    /// The most that one PE could ever hold, which sizes its slot in the reserved range.
+    fn capacity(&self) -> usize;
+
+    /// Names this PE's memory to its neighbours, for [`Backing::reaches`].
+    fn identity(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Whether chunks of the neighbour with this identity can be imported. An error of kind
+    /// `Unavailable` names the cause and the fix, and sends that neighbour's traffic through the
+    /// proxy; any other error fails the heap.
+    fn reaches(&self, _identity: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reserves addresses, or gives `None` if this backing cannot choose where chunks map.
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>>;
+
+    /// Creates and maps a chunk, whose content is unspecified.
+    ///
+    /// # Safety
+    /// `at` is given exactly when the backing reserves, and then is an unused part of a reservation.
+    unsafe fn create(&self, bytes: usize, at: Option<usize>) -> Result<Box<dyn Chunk>>;
+
+    /// Maps a neighbour's chunk of `bytes`.
+    ///
+    /// # Safety
+    /// As for [`Backing::create`].
+    unsafe fn import(
+        &self,
+        handle: Handle,
+        bytes: usize,
+        at: Option<usize>,
+    ) -> Result<Box<dyn Chunk>>;
+
+    /// Zeroes a range, which may span chunks that are adjacent, and waits for that.
+    ///
+    /// # Safety
+    /// The range lies in this PE's own chunks.
+    unsafe fn zero(&self, address: usize, bytes: usize) -> Result<()>;
+
+    /// Copies between two ranges that do not overlap, and waits for that.
+    ///
+    /// # Safety
+    /// Both ranges lie in this PE's own chunks.
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()>;
+}

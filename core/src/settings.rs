@@ -1,0 +1,85 @@
+//! Every run-time environment variable, in one table that gives its name, parser and help.
+
+use std::time::Duration;
+
+use crate::{Result, error, size};
+
+/// A variable's name and what it is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Variable {
+    /// Its name in the environment.
+    pub name: &'static str,
+    /// One line of help.
+    pub help: &'static str,
+}
+
+macro_rules! settings {
+    ($($field:ident: $type:ty = $name:literal, $parse:expr, $help:literal;)+) => {
+        /// The variables' values. One that is unset or empty is `None`.
+        #[derive(Clone, Debug, Default)]
+        pub struct Settings {
+            $(#[doc = $help] pub $field: Option<$type>,)+
+        }
+
+        /// Every variable.
+        pub const VARIABLES: &[Variable] = &[$(Variable { name: $name, help: $help },)+];
+
+        impl Settings {
+            /// Reads the environment. The error names the first variable that is malformed.
+            pub fn from_env() -> Result<Self> {
+                Ok(Self { $($field: read($name, $parse)?,)+ })
+            }
+        }
+    };
+}
+
+settings! {
+    heap_size: usize = "OXSHMEM_HEAP_SIZE", size::parse,
+        "The most that each heap may hold on each PE, such as 1.5G. Default: as memory allows.";
+    pes_per_node: usize = "OXSHMEM_PES_PER_NODE", positive,
+        "Count each K consecutive PEs as a node, and reach the rest through MPI. Default: real nodes.";
+    join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,
+        "How long a PE waits for the others of its node to start. Default: 60.";
+    stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,
+        "Print a stall report after this long in one wait. Default: 60.";
+    check: bool = "OXSHMEM_CHECK", switch,
+        "Check every access against its allocation, and every collective's arguments. Default: 0.";
+    gpu: usize = "OXSHMEM_GPU", number,
+        "The GPU to use if the program has selected none. Default: by rank on the node.";
+}
+
+/// Reads and parses one variable; unset or empty gives `None`.
+pub fn read<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
+    let Some(value) = std::env::var_os(name) else { return Ok(None) };
+    match value.to_string_lossy().trim() {
+        "" => Ok(None),
+        text => parse(text).map(Some).map_err(|why| error!(Setting, "{name}={text:?}: {why}")),
+    }
+}
+
+/// Parses a whole number.
+pub fn number(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| "expected a whole number".to_owned())
+}
+
+/// Parses a whole number above zero.
+pub fn positive(text: &str) -> Result<usize, String> {
+    text.parse().ok().filter(|n| *n > 0).ok_or_else(|| "expected a whole number above 0".to_owned())
+}
+
+/// Parses a time in seconds, which may have a fraction.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse::<f64>().ok().filter(|s| *s > 0.0 && *s <= 1e9);
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected seconds above 0, such as 30 or 0.5".to_owned())
+}
+
+/// Parses an on-or-off value.
+pub fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("expected 1 or 0".to_owned()),
+    }
+}

@@ -1,0 +1,1 @@
+//! GPU runtimes, kernels and the device header of oxshmem.

@@ -1,0 +1,1 @@
+//! Reverse offload for oxshmem: the progress engine and its transports.

@@ -1,0 +1,1 @@
+//! A symmetric-heap PGAS library for CPUs and GPUs.

@@ -1,0 +1,151 @@
+//! Processes under a time-out, with their output collected.
+
+use std::fmt;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+/// How a job ended.
+#[derive(Debug)]
+pub struct Outcome {
+    /// One status for each process that the test started: every PE, or their launcher.
+    pub statuses: Vec<ExitStatus>,
+    /// The standard output of all of them.
+    pub stdout: String,
+    /// The standard error of all of them.
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Whether every process ended with status 0.
+    pub fn succeeded(&self) -> bool {
+        self.statuses.iter().all(ExitStatus::success)
+    }
+
+    /// Panics unless the job failed and its standard error holds each of `words`.
+    #[track_caller]
+    pub fn assert_failed_with(&self, words: &[&str]) {
+        assert!(!self.succeeded(), "the job should have failed: {self}");
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in {self}");
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let statuses: Vec<String> = self.statuses.iter().map(ToString::to_string).collect();
+        write!(f, "{statuses:?}\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr)
+    }
+}
+
+/// A job that has started. Dropping it kills what is left of it.
+#[derive(Debug)]
+pub struct Running {
+    children: Vec<Child>,
+    stdout: File,
+    stderr: File,
+    timeout: Duration,
+    started: Instant,
+}
+
+impl Running {
+    /// Starts every command, each in a process group of its own.
+    pub fn start(commands: impl IntoIterator<Item = Command>, timeout: Duration) -> Self {
+        let mut running = Self {
+            children: Vec::new(),
+            stdout: log(),
+            stderr: log(),
+            timeout,
+            started: Instant::now(),
+        };
+        let share = |file: &File| file.try_clone().expect("a descriptor is free");
+        for mut command in commands {
+            command
+                .stdin(Stdio::null())
+                .stdout(share(&running.stdout))
+                .stderr(share(&running.stderr));
+            let child = command.process_group(0).spawn();
+            running.children.push(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
+        }
+        running
+    }
+
+    /// The process of each command.
+    pub fn pids(&self) -> Vec<u32> {
+        self.children.iter().map(Child::id).collect()
+    }
+
+    /// What the job has written to standard output so far.
+    pub fn stdout(&self) -> String {
+        text(&self.stdout)
+    }
+
+    /// What the job has written to standard error so far.
+    pub fn stderr(&self) -> String {
+        text(&self.stderr)
+    }
+
+    /// Waits until `done` holds, and panics at the time-out.
+    #[track_caller]
+    pub fn wait_for(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        while !done(self) {
+            let (stdout, stderr, timeout) = (&self.stdout, &self.stderr, self.timeout);
+            assert!(
+                self.started.elapsed() < timeout,
+                "timed out after {timeout:?}\n--- stdout\n{}\n--- stderr\n{}",
+                text(stdout),
+                text(stderr)
+            );
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// Waits for every process, and panics at the time-out.
+    #[track_caller]
+    pub fn finish(mut self) -> Outcome {
+        self.wait_for(|running| running.statuses().is_some());
+        let statuses = self.statuses().expect("all have ended");
+        Outcome { statuses, stdout: self.stdout(), stderr: self.stderr() }
+    }
+
+    fn statuses(&mut self) -> Option<Vec<ExitStatus>> {
+        self.children.iter_mut().map(|child| child.try_wait().expect("it is our child")).collect()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // A launcher gets a moment to end its ranks, which may be in other process groups.
+        for (signal, grace) in [(Signal::TERM, 300), (Signal::KILL, 300)] {
+            for child in &mut self.children {
+                if matches!(child.try_wait(), Ok(None)) {
+                    let _ = kill_process_group(Pid::from_child(child), signal);
+                }
+            }
+            for _ in 0..grace {
+                if self.statuses().is_some() {
+                    return;
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+    }
+}
+
+fn log() -> File {
+    let file = memfd_create("test-output", MemfdFlags::CLOEXEC).expect("a descriptor is free");
+    fcntl_setfl(&file, OFlags::APPEND).expect("a memfd can append");
+    file.into()
+}
+
+fn text(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().expect("the log is open").len() as usize];
+    file.read_exact_at(&mut bytes, 0).expect("the log only grows");
+    String::from_utf8_lossy(&bytes).into_owned()
+}
