@@ -1,0 +1,58 @@
+// The context: what a kernel knows of its job, and one stream of ordering and completion.
+#ifndef OXSHMEM_CONTEXT_HPP
+#define OXSHMEM_CONTEXT_HPP
+
+#include "layout.hpp"
+#include "port.hpp"
+
+namespace oxshmem {
+
+/// Pass it to a kernel by value. It stays valid while the heap grows. Its fields are not public.
+struct Context {
+  u32 version_;
+  u32 ring_;
+  int pe_, pes_;
+  // The fast route: the first `backed_` bytes at `heap_`, on the `near_` PEs from `first_`, whose
+  // copies lie `stride_` apart. Whatever it misses is looked up in the segment table.
+  int first_;
+  u32 near_;
+  u32 remote_; // whether the GPU heap of some PE is reached through the proxy
+  u32 unused_;
+  u64 heap_, backed_;
+  i64 stride_;
+  detail::State *state_;
+
+  /// This PE's number.
+  OXSHMEM_INLINE int my_pe() const { return pe_; }
+  /// How many PEs the job has.
+  OXSHMEM_INLINE int n_pes() const { return pes_; }
+  /// Context number `index`, for example a block's own. Any number will do; 0 is the one that the
+  /// host gives. Threads that use the same number share their fences and quiets.
+  OXSHMEM_INLINE Context context(u32 index) const {
+    Context other = *this;
+    other.ring_ = index % detail::ring_count;
+    return other;
+  }
+};
+
+} // namespace oxshmem
+
+// A module that the host loads has one, found by name. A program that links several sources defines
+// OXSHMEM_STATIC_CONTEXT, and registers each source's own.
+#ifdef OXSHMEM_STATIC_CONTEXT
+static __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
+#else
+extern "C" {
+__attribute__((used))
+__constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
+}
+#endif
+
+namespace oxshmem {
+
+/// Context 0, as set when this module was loaded.
+static OXSHMEM_INLINE const Context &default_context() { return oxshmem_default_context; }
+
+} // namespace oxshmem
+
+#endif

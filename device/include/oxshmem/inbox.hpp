@@ -1,0 +1,115 @@
+// Executes the stores and atomics that arrive for this GPU's memory from the host and other nodes.
+#ifndef OXSHMEM_INBOX_HPP
+#define OXSHMEM_INBOX_HPP
+
+#include "layout.hpp"
+#include "scope.hpp"
+
+namespace oxshmem::detail {
+
+template <class W> struct FloatOf { using type = float; };
+template <> struct FloatOf<u64> { using type = double; };
+
+template <class W, class F> OXSHMEM_INLINE W update(W *at, F change) {
+  W old = port::load(at);
+  for (W seen; (seen = port::compare_swap(at, old, change(old))) != old;) old = seen;
+  return old;
+}
+
+// Executes an atomic on GPU memory that is mapped here, and gives the old value.
+template <class W> OXSHMEM_INLINE W apply(Amo op, W *at, W operand, W comparand) {
+  using F = typename FloatOf<W>::type;
+  switch (op) {
+  case Amo::Fetch: return port::load_acquire(at);
+  case Amo::Set: port::store(at, operand); return 0;
+  case Amo::Swap: return port::swap(at, operand);
+  case Amo::CompareSwap: return port::compare_swap(at, comparand, operand);
+  case Amo::Add: return port::fetch_add(at, operand);
+  default: break;
+  }
+#if OXSHMEM_HAS_ALL_ATOMICS
+  switch (op) {
+  case Amo::And: return port::fetch_and(at, operand);
+  case Amo::Or: return port::fetch_or(at, operand);
+  case Amo::Xor: return port::fetch_xor(at, operand);
+  default: return bit_cast<W>(port::fetch_add(reinterpret_cast<F *>(at), bit_cast<F>(operand)));
+  }
+#else
+  return update(at, [&](W old) -> W {
+    switch (op) {
+    case Amo::And: return old & operand;
+    case Amo::Or: return old | operand;
+    case Amo::Xor: return old ^ operand;
+    default: return bit_cast<W>(bit_cast<F>(old) + bit_cast<F>(operand));
+    }
+  });
+#endif
+}
+
+constexpr u64 inbox_held = 1;   // someone is draining, or looking for deliveries
+constexpr u64 inbox_wanted = 2; // the drain kernel, which is faster than a waiter, is next
+
+OXSHMEM_INLINE void deliver(Pair where, Pair what, u64 *fetched) {
+  Amo op = Amo(u8(where.high));
+  u64 old = 0;
+  switch (u8(where.high >> 8)) {
+  case 1: port::store(reinterpret_cast<u8 *>(where.low), u8(what.low)); break;
+  case 2: port::store(reinterpret_cast<u16 *>(where.low), u16(what.low)); break;
+  case 4: old = apply<u32>(op, reinterpret_cast<u32 *>(where.low), what.low, what.high); break;
+  default: old = apply<u64>(op, reinterpret_cast<u64 *>(where.low), what.low, what.high);
+  }
+  if (u16(where.high >> 16)) port::store(fetched, old);
+}
+
+// How many deliveries the proxy has posted. Passes on the news of a failure, so that only the holder
+// of the inbox reads host memory.
+OXSHMEM_INLINE u64 posted(State *state, u64 drained) {
+  const Pair *at = &state->pinned->news;
+  Pair news = port::load_pair(at);
+  if (news.high) port::store(&state->failed.word, u64(1));
+  if (news.low != drained) port::acquire();
+  return news.low;
+}
+
+// Executes deliveries `from` to `to`, one a thread. Those of one phase run in parallel.
+template <class Scope>
+OXSHMEM_INLINE void drain(Pinned *pinned, u64 from, u64 to, bool waiter, Scope scope) {
+  auto phase_of = [&](u64 n) {
+    return u32(port::load(&pinned->inbox[n % inbox_slots].where.high) >> 32);
+  };
+  u32 phase = phase_of(from);
+  for (u32 count; from != to; from += count) {
+    count = least<u64>(scope.size(), to - from);
+    u32 slot = (from + least(scope.rank(), count - 1)) % inbox_slots;
+    Pair where = port::load_pair(&pinned->inbox[slot].where);
+    Pair what = port::load_pair(&pinned->inbox[slot].what);
+    u32 last = phase_of(from + count - 1);
+    for (;; ++phase) {
+      bool mine = scope.rank() < count && u32(where.high >> 32) == phase;
+      if (mine) deliver(where, what, &pinned->fetched[slot]);
+      if (phase == last) break;
+      lead(scope, [] { port::fence(); });
+    }
+  }
+  lead(scope, [&] { port::store_release(&pinned->drained.word, to << 1 | waiter); });
+}
+
+// Drains a little, if nobody else is at it, with the lanes that happen to wait together.
+OXSHMEM_INLINE void serve_inbox(State *state) {
+  constexpr u64 busy = ~u64(0), rounds = 8;
+  u64 *claim = &state->inbox.word;
+  Wave lanes = Wave::active();
+  u64 from = lanes.once([&] {
+    u64 word = port::load(claim);
+    bool free = !(word & (inbox_held | inbox_wanted));
+    return free && port::compare_swap(claim, word, word | inbox_held) == word ? word >> 2 : busy;
+  });
+  if (from == busy) return;
+  u64 to = least(lanes.once([&] { return posted(state, from); }), from + rounds * lanes.size());
+  if (to != from) drain(state->pinned, from, to, true, lanes);
+  if (lanes.rank() == 0) port::fetch_add(claim, ((to - from) << 2) - inbox_held);
+}
+
+} // namespace oxshmem::detail
+
+#endif

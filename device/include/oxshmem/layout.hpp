@@ -1,0 +1,126 @@
+// The memory that kernels share with the proxy, whose twin is `layout.rs`.
+//
+// Every word has one writing side, since a GPU's atomics on host memory are not atomic against the
+// CPU's. A change here, or to `Context`, needs a new `abi_version`.
+#ifndef OXSHMEM_LAYOUT_HPP
+#define OXSHMEM_LAYOUT_HPP
+
+#include "types.hpp"
+
+namespace oxshmem::detail {
+
+constexpr u32 abi_version = 1;
+constexpr u32 ring_count = 16;
+constexpr u32 ring_slots = 4096;
+constexpr u32 reply_cells = 2048;
+constexpr u32 staging_cells = 256;
+constexpr u32 staging_bytes = 32 << 10;
+constexpr u32 inbox_slots = 16384;
+constexpr u32 wait_records = 64;
+constexpr u32 max_segments = 256;
+constexpr u32 offset_bits = 48;
+constexpr u32 every_pe = 1 << 20;
+
+// Names a call in errors and stall reports.
+enum class Call : u8 {
+  Put = 1, Get, Atomic, Signal, SignalWait, Wait, Test, Fence, Quiet, Pointer, Lock, Unlock,
+  Sync, Barrier, Broadcast, Collect, Alltoall, Reduce, ReduceScatter, Scan, Proxy,
+};
+
+// Numbered as `AtomicOp` in Rust.
+enum class Amo : u8 { Fetch, Set, Swap, CompareSwap, Add, And, Or, Xor, FloatAdd };
+
+// What a command asks for, and what its operands `a` and `b` hold.
+enum class Kind : u8 {
+  PutInline, // up to 16 bytes; the detail is their number
+  GetInline, // nothing; up to 8 bytes come back in the reply
+  PutStaged, // nothing, and the length; the cell is a staging cell
+  GetStaged,
+  PutHeap,   // a symmetric address in this PE's GPU heap, and the length
+  GetHeap,
+  Atomic,    // operand and comparand; the detail is the operation, plus 16 for 8 bytes
+  Fence,
+  Quiet,
+  Check,     // a pointer and a length; the address field has the block, and the PE as it was given
+};
+
+// Commands, as four words whose top bits all give the lap, so that each word is its own proof:
+//   head.low:  address (56), kind (4), top of a, top of b, fence first, lap
+//   head.high: PE (21), detail (8), has a cell, the cell's use (32), unused, lap
+//   tail:      a (63), lap; b (63), lap
+// The halves lie apart, so that a wave's stores are contiguous.
+struct Ring {
+  Pair heads[ring_slots];
+  Pair tails[ring_slots];
+};
+
+struct alignas(128) Line { u64 word; };
+
+// A store or an atomic that this GPU is to execute for someone else.
+struct Delivery {
+  Pair where; // the address; operation (8), bytes (8), fetches (16), phase (32)
+  Pair what;  // operand and comparand
+};
+
+// A wait that has lasted. `what` is 0 in a free record.
+struct WaitRecord { u64 what, address, wanted, seen, block, thread, nanoseconds, unused; };
+
+// In pinned host memory.
+struct Pinned {
+  // Written by the proxy.
+  alignas(128) Pair news; // deliveries posted; whether the job has failed
+  Line consumed[ring_count];
+  Pair replies[reply_cells]; // each word: half of the value, and the use's stamp above it
+  Pair staged[staging_cells];
+  Delivery inbox[inbox_slots];
+  // Written by kernels.
+  Line drained;      // deliveries executed, times 2, plus 1 if by a waiting kernel
+  Line drains_ended; // launches of the drain kernel that are over
+  WaitRecord waits[wait_records];
+  u64 fetched[inbox_slots];
+  Ring rings[ring_count];
+  // Written by whichever side holds the cell.
+  u8 staging[staging_cells][staging_bytes];
+};
+
+struct Segment {
+  u64 local;  // this PE's copy
+  u64 backed; // only grows
+  u64 *bases; // by `State::places`; null for host memory
+};
+
+// Cells are used in turn: use `n` takes cell `n % Cells`, once that has seen the lap before.
+template <u32 Cells> struct Pool {
+  Line next;
+  u32 laps[Cells];
+};
+
+struct RingState {
+  Line tickets;
+  Line consumed; // the most that any thread has read from the proxy
+  Line quieted;  // every command before this ticket is complete
+};
+
+// In device memory.
+struct State {
+  // Written by the host.
+  u32 version;
+  u32 checked;
+  int pe, pes;
+  Pinned *pinned;
+  const int *places; // for each PE its index in `Segment::bases`, or -1 if its GPU is not mapped
+  void *teams;
+  u64 segment_count;
+  Segment segments[max_segments];
+  // Written by kernels.
+  Line failed;
+  Line inbox; // deliveries executed, times 4, plus the bits `inbox_held` and `inbox_wanted`
+  RingState rings[ring_count];
+  Pool<reply_cells> replies;
+  Pool<staging_cells> staging;
+  u32 waits[wait_records];
+};
+
+} // namespace oxshmem::detail
+
+#endif

@@ -1,0 +1,119 @@
+// Operations that go through the proxy. All of this is out of line.
+#ifndef OXSHMEM_OFFLOAD_HPP
+#define OXSHMEM_OFFLOAD_HPP
+
+#include "copy.hpp"
+#include "route.hpp"
+
+namespace oxshmem::detail {
+
+// Sends a command that needs no answer.
+OXSHMEM_INLINE void post(State *state, u32 ring, Route route, u32 pe, Command command) {
+  port::far(send)(state, ring, command);
+  if (route.must_settle()) port::far(ask)(state, ring, {Kind::Quiet, 0, pe});
+}
+
+OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, Route to, u32 pe, u32 bytes, u64 low,
+                                   u64 high) {
+  post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, bytes, low, high});
+}
+
+OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, Route from, u32 pe, u32 bytes) {
+  return port::far(ask)(state, ring, {Kind::GetInline, from.address(), pe, bytes});
+}
+
+// Added to an atomic's number: its word has 8 bytes; its old value is wanted; it follows a fence.
+constexpr u32 amo_wide = 16, amo_fetches = 256, amo_fenced = 512;
+
+OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, Route at, u32 pe, u32 how, u64 operand,
+                                   u64 comparand) {
+  Command command{Kind::Atomic, at.address(), pe, u8(how), operand, comparand};
+  command.fence_first(how & amo_fenced);
+  if (how & amo_fetches) return port::far(ask)(state, ring, command);
+  post(state, ring, at, pe, command);
+  return 0;
+}
+
+// The waves among which a transfer is divided, as one of them sees it.
+struct Crew {
+  port::Mask lanes;
+  u16 wave, waves;
+
+  OXSHMEM_INLINE Crew(Thread) : lanes(port::Mask(1) << port::lane()), wave(0), waves(1) {}
+  OXSHMEM_INLINE Crew(Wave scope) : lanes(scope.lanes()), wave(0), waves(1) {}
+  OXSHMEM_INLINE Crew(Block scope)
+      : lanes(Wave{}.lanes()), wave(scope.rank() / wave_size),
+        waves((scope.size() + wave_size - 1) / wave_size) {}
+};
+
+// Moves one piece through pinned memory. The lanes do the copy, so `local` can be any memory.
+OXSHMEM_INLINE void stage(State *state, u32 ring, bool put, u64 address, u32 pe, char *local,
+                          u32 bytes, Wave lanes) {
+  using Staging = Cell<staging_cells>;
+  auto exchange = [&](Staging cell) {
+    Command command{put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
+    command.use_cell(cell.use);
+    port::far(send)(state, ring, command);
+  };
+  Staging cell{lanes.once([&] {
+    Staging cell = Staging::claim(state, &state->staging);
+    const Pair *answer = &state->pinned->staged[cell.index()];
+    // A put passes its cell on before the proxy has read it.
+    await_answer(state, answer, cell.stamp_before());
+    if (!put) exchange(cell), await_answer(state, answer, cell.stamp());
+    return cell.use;
+  })};
+  char *staging = reinterpret_cast<char *>(state->pinned->staging[cell.index()]);
+  copy(put ? staging : local, put ? local : staging, bytes, lanes);
+  lead(lanes, [&] {
+    port::release();
+    if (put) exchange(cell);
+    cell.pass_on(&state->staging);
+  });
+}
+
+constexpr u32 transfer_puts = 1, transfer_blocks = 2;
+
+OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u32 how, Route remote, u32 pe,
+                                      char *local, size_t bytes, Crew crew) {
+  // Above this for each lane, the copy engine is faster than the lanes.
+  constexpr size_t lane_bytes = 4096;
+  bool put = how & transfer_puts, blocks = how & transfer_blocks;
+  Wave lanes(crew.lanes);
+  bool leader = crew.wave == 0 && lanes.rank() == 0;
+  if (put && bytes <= 16) {
+    if (!leader) return;
+    u64 low = 0, high = 0;
+    for (u32 i = 0; i < bytes; ++i) (i < 8 ? low : high) |= u64(u8(local[i])) << i % 8 * 8;
+    return offload_store(state, ring, remote, pe, bytes, low, high);
+  }
+  // A get into the heap can finish without the caller, whatever its size.
+  u32 width = crew.waves > 1 ? wave_size : lanes.size();
+  bool by_engine = bytes >= lane_bytes * width || (!put && !blocks);
+  u64 own = by_engine ? find(state, u64(local), bytes) : nowhere;
+  if (own != nowhere && bases_of(state, own)) {
+    if (!leader) return;
+    port::release();
+    Command command{put ? Kind::PutHeap : Kind::GetHeap, remote.address(), pe, 0, own, bytes};
+    if (blocks && !(put && remote.must_settle()))
+      port::far(ask)(state, ring, command);
+    else
+      post(state, ring, remote, pe, command);
+  } else if (!put && bytes <= 8) {
+    if (!leader) return;
+    u64 value = offload_load(state, ring, remote, pe, bytes);
+    for (u32 i = 0; i < bytes; ++i) local[i] = char(value >> i * 8);
+  } else {
+    size_t at = size_t(crew.wave) * staging_bytes;
+    if (at >= bytes) return;
+    for (; at < bytes; at += size_t(crew.waves) * staging_bytes) {
+      u32 piece = least<size_t>(staging_bytes, bytes - at);
+      stage(state, ring, put, remote.address() + at, pe, local + at, piece, lanes);
+    }
+    if (put && remote.must_settle() && lanes.rank() == 0) port::far(ask)(state, ring, {Kind::Quiet, 0, pe});
+  }
+}
+
+} // namespace oxshmem::detail
+
+#endif

@@ -1,0 +1,113 @@
+// The kernels' side of the rings, and of the cells in which the proxy answers.
+#ifndef OXSHMEM_RING_HPP
+#define OXSHMEM_RING_HPP
+
+#include "spin.hpp"
+
+namespace oxshmem::detail {
+
+struct Command {
+  u64 first, second, a, b;
+
+  OXSHMEM_INLINE Command(Kind kind, u64 address, u32 pe, u32 detail = 0, u64 a = 0, u64 b = 0)
+      : first(address | u64(kind) << 56), second(pe | u64(detail) << 21), a(a), b(b) {}
+  OXSHMEM_INLINE void fence_first(bool fence) { first |= u64(fence) << 62; }
+  OXSHMEM_INLINE void use_cell(u32 use) { second |= (u64(use) << 1 | 1) << 29; }
+};
+
+template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready) {
+  spin_until(state, 7, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
+}
+
+// Consecutive numbers from `counter` for `lanes`, with one atomic.
+OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes) {
+  return lanes.once([&] { return port::fetch_add(counter, u64(lanes.size())); }) + lanes.rank();
+}
+
+// Waits until the slot of `ticket` is free. Only threads near the front read the proxy's position.
+OXSHMEM_INLINE void await_slot(State *state, u32 ring, u64 ticket) {
+  u64 *known = &state->rings[ring].consumed.word;
+  await_proxy(state, [&] {
+    u64 consumed = port::load_acquire(known);
+    if (ticket >= consumed + ring_slots && ticket < consumed + ring_slots + ring_slots / 4) {
+      consumed = port::load_acquire(&state->pinned->consumed[ring].word);
+      port::raise(known, consumed);
+    }
+    return ticket < consumed + ring_slots;
+  });
+}
+
+// Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
+OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
+  constexpr u64 top = u64(1) << 63;
+  Wave all = Wave::active();
+  u64 ticket = 0;
+  // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
+  for (port::Mask left = all.lanes(); left;) {
+    bool mine = ring == port::shuffle(all.lanes(), ring, port::first_lane(left));
+    Wave lanes = all.where(mine);
+    left &= ~lanes.lanes();
+    if (!mine) continue;
+    ticket = take(&state->rings[ring].tickets.word, lanes);
+    await_slot(state, ring, ticket);
+    u64 lap = ticket & ring_slots ? 0 : top;
+    u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
+    Ring *slots = &state->pinned->rings[ring];
+    u32 slot = ticket % ring_slots;
+    port::store_pair(&slots->tails[slot], {(command.a & ~top) | lap, (command.b & ~top) | lap});
+    port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
+  }
+  return ticket;
+}
+
+// One use of a cell. The proxy answers it by writing the use's stamp.
+template <u32 Cells> struct Cell {
+  u32 use;
+
+  OXSHMEM_INLINE u32 index() const { return use % Cells; }
+  OXSHMEM_INLINE u32 stamp_before() const { return use - index(); }
+  OXSHMEM_INLINE u32 stamp() const { return stamp_before() + Cells; }
+
+  static OXSHMEM_INLINE Cell claim(State *state, Pool<Cells> *pool) {
+    Cell cell{u32(take(&pool->next.word, Wave::active()))};
+    await_proxy(state,
+                [&] { return port::load_acquire(&pool->laps[cell.index()]) == cell.stamp_before(); });
+    return cell;
+  }
+  OXSHMEM_INLINE void pass_on(Pool<Cells> *pool) const { port::store(&pool->laps[index()], stamp()); }
+};
+
+// Waits for the answer stamped `stamp`, and gives its value.
+OXSHMEM_INLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
+  u64 low = 0, high = 0;
+  await_proxy(state, [&] {
+    Pair answer = port::load_pair(at);
+    low = answer.low, high = answer.high;
+    return low >> 32 == stamp && high >> 32 == stamp;
+  });
+  port::acquire();
+  return u32(low) | high << 32;
+}
+
+// Sends a command, and waits for its answer. A quiet of every PE is remembered, to spare the next.
+OXSHMEM_OUTLINE u64 ask(State *state, u32 ring, Command command) {
+  auto cell = Cell<reply_cells>::claim(state, &state->replies);
+  bool quiets_all = Kind(command.first >> 56 & 15) == Kind::Quiet && command.second == every_pe;
+  command.use_cell(cell.use);
+  u64 ticket = port::far(send)(state, ring, command);
+  u64 value = await_answer(state, &state->pinned->replies[cell.index()], cell.stamp());
+  cell.pass_on(&state->replies);
+  if (quiets_all) port::raise(&state->rings[ring].quieted.word, ticket + 1);
+  return value;
+}
+
+// Whether the ring may hold commands that are not complete.
+OXSHMEM_INLINE bool unsettled(State *state, u32 ring) {
+  RingState *counts = &state->rings[ring];
+  u64 tickets = port::load(&counts->tickets.word);
+  return port::load(&counts->quieted.word) < tickets;
+}
+
+} // namespace oxshmem::detail
+
+#endif

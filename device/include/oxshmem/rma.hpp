@@ -1,0 +1,176 @@
+// Put and get. The remote side is a pointer into either heap; the local side is any memory that the
+// caller can address. Counts and strides are in elements.
+#ifndef OXSHMEM_RMA_HPP
+#define OXSHMEM_RMA_HPP
+
+#include "offload.hpp"
+
+namespace oxshmem {
+namespace detail {
+
+// One transfer, with no synchronization of the scope around it.
+template <u32 How, size_t Align, class Scope>
+OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *local_, size_t bytes,
+                         int pe, Scope scope) {
+  constexpr bool put = How & transfer_puts;
+  if (!bytes) return;
+  char *local = const_cast<char *>(static_cast<const char *>(local_));
+  Route to = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe);
+  if (!to.mapped())
+    offload_transfer(ctx.state_, ctx.ring_, How, to, pe, local, bytes, scope);
+  else if (put)
+    copy<Align>(to.pointer<char>(), local, bytes, scope);
+  else
+    copy<Align>(local, to.pointer<char>(), bytes, scope);
+}
+
+template <u32 How, class T, class Scope>
+OXSHMEM_INLINE void transfer(const Context &ctx, const T *remote, const T *local, size_t count,
+                             int pe, Scope scope) {
+  scope.sync();
+  move<How, alignof(T)>(ctx, remote, local, bytes_of<T>(count), pe, scope);
+  scope.sync();
+}
+
+// Each block takes a slice. They are cut at multiples of 512 bytes of the destination.
+template <u32 How, class T>
+OXSHMEM_INLINE void transfer(const Context &ctx, const T *remote, const T *local, size_t count,
+                             int pe, Grid grid) {
+  constexpr size_t unit = 512;
+  constexpr bool put = How & transfer_puts;
+  size_t bytes = bytes_of<T>(count);
+  if (!bytes) return;
+  // No block may write its slice of a range that is wrong as a whole.
+  route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe);
+  size_t lead = u64(put ? remote : local) % unit;
+  size_t slice = ((lead + bytes) / unit / grid.blocks() + 1) * unit;
+  auto cut = [&](size_t block) { return block ? least(block * slice - lead, bytes) : 0; };
+  size_t from = cut(grid.block()), to = cut(grid.block() + 1);
+  auto at = [&](const T *base) { return reinterpret_cast<const char *>(base) + from; };
+  transfer<How>(ctx, at(remote), at(local), to - from, pe, Block{});
+}
+
+// Short blocks go one to a thread, long ones each by the whole scope.
+template <u32 How, class T, class Scope>
+OXSHMEM_INLINE void strided(const Context &ctx, const T *remote, const T *local, i64 remote_stride,
+                            i64 local_stride, size_t block, size_t blocks, int pe, Scope scope) {
+  size_t bytes = bytes_of<T>(block);
+  auto each = [&](size_t first, size_t step, auto by) {
+    OXSHMEM_NO_UNROLL
+    for (size_t i = first; i < blocks; i += step)
+      move<How, alignof(T)>(ctx, remote + i64(i) * remote_stride, local + i64(i) * local_stride,
+                            bytes, pe, by);
+  };
+  scope.sync();
+  if (bytes < 64)
+    each(scope.rank(), scope.size(), Thread{});
+  else
+    each(0, 1, scope);
+  scope.sync();
+}
+
+// Reads one word by a route that is known. `acquire` orders later reads after it.
+template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe, bool acquire) {
+  if (!from.mapped()) return from_bits<T>(offload_load(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
+  const Bits<T> *at = from.pointer<Bits<T>>();
+  return bit_cast<T>(acquire ? port::load_acquire(at) : port::load(at));
+}
+
+constexpr u32 blocking_put = transfer_puts | transfer_blocks, blocking_get = transfer_blocks;
+
+} // namespace detail
+
+/// Copies `count` elements to `dest` on `pe`. On return, `source` may be reused.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void put(const Context &ctx, T *dest, const T *source, size_t count, int pe,
+                        Scope scope = {}) {
+  detail::transfer<detail::blocking_put>(ctx, dest, source, count, pe, scope);
+}
+
+/// Starts a put. `source` may be reused after a `quiet`. It completes even if the kernel ends first.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void put_nbi(const Context &ctx, T *dest, const T *source, size_t count, int pe,
+                            Scope scope = {}) {
+  detail::transfer<detail::transfer_puts>(ctx, dest, source, count, pe, scope);
+}
+
+/// Copies `count` elements from `source` on `pe`.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void get(const Context &ctx, T *dest, const T *source, size_t count, int pe,
+                        Scope scope = {}) {
+  detail::transfer<detail::blocking_get>(ctx, source, dest, count, pe, scope);
+}
+
+/// Starts a get. `dest` holds the data after a `quiet`.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void get_nbi(const Context &ctx, T *dest, const T *source, size_t count, int pe,
+                            Scope scope = {}) {
+  detail::transfer<0>(ctx, source, dest, count, pe, scope);
+}
+
+/// Puts one element.
+template <class T>
+OXSHMEM_INLINE void p(const Context &ctx, T *dest, detail::Exactly<T> value, int pe) {
+  using namespace detail;
+  if constexpr (is_word<T>) {
+    Route to = route(ctx, Call::Put, dest, sizeof(T), pe);
+    if (to.mapped())
+      port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
+    else
+      offload_store(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
+  } else {
+    put(ctx, dest, &value, 1, pe);
+  }
+}
+
+/// Gets one element.
+template <class T> OXSHMEM_INLINE T g(const Context &ctx, const T *source, int pe) {
+  using namespace detail;
+  if constexpr (is_word<T>) {
+    return read<T>(ctx, route(ctx, Call::Get, source, sizeof(T), pe), pe, false);
+  } else {
+    T value;
+    get(ctx, &value, source, 1, pe);
+    return value;
+  }
+}
+
+/// Puts `blocks` blocks of `block` elements, whose starts lie the given strides apart.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void ibput(const Context &ctx, T *dest, const T *source, i64 dest_stride,
+                          i64 source_stride, size_t block, size_t blocks, int pe, Scope scope = {}) {
+  detail::strided<detail::blocking_put>(ctx, dest, source, dest_stride, source_stride, block, blocks,
+                                        pe, scope);
+}
+
+/// Gets `blocks` blocks of `block` elements, whose starts lie the given strides apart.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void ibget(const Context &ctx, T *dest, const T *source, i64 dest_stride,
+                          i64 source_stride, size_t block, size_t blocks, int pe, Scope scope = {}) {
+  detail::strided<detail::blocking_get>(ctx, source, dest, source_stride, dest_stride, block, blocks,
+                                        pe, scope);
+}
+
+/// Puts `count` elements that lie the given strides apart.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void iput(const Context &ctx, T *dest, const T *source, i64 dest_stride,
+                         i64 source_stride, size_t count, int pe, Scope scope = {}) {
+  ibput(ctx, dest, source, dest_stride, source_stride, 1, count, pe, scope);
+}
+
+/// Gets `count` elements that lie the given strides apart.
+template <class T, class Scope = Thread>
+OXSHMEM_INLINE void iget(const Context &ctx, T *dest, const T *source, i64 dest_stride,
+                         i64 source_stride, size_t count, int pe, Scope scope = {}) {
+  ibget(ctx, dest, source, dest_stride, source_stride, 1, count, pe, scope);
+}
+
+/// A pointer to `pe`'s copy of `*at` that this kernel can load and store through, or null.
+template <class T> OXSHMEM_INLINE T *ptr(const Context &ctx, T *at, int pe) {
+  detail::Route to = detail::route(ctx, detail::Call::Pointer, at, 1, pe);
+  return to.mapped() ? to.pointer<T>() : nullptr;
+}
+
+} // namespace oxshmem
+
+#endif

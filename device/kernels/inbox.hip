@@ -1,0 +1,38 @@
+// Drains the inbox when no waiting kernel does, or when there is more than a waiter can manage.
+#include <oxshmem.hpp>
+
+using namespace oxshmem;
+using namespace oxshmem::detail;
+
+// One block. It stays a moment for more, but never long, so that a device-wide synchronize returns.
+extern "C" __global__ void oxshmem_drain(State *state, u64 launch) {
+  constexpr u64 idle_limit = 60'000, life_limit = 2'000'000;
+  Block block;
+  u64 *claim = &state->inbox.word;
+  u64 start = port::nanoseconds(), busy = start;
+  u64 from = block.once([&] {
+    port::fetch_add(claim, inbox_wanted);
+    u64 word;
+    while ((word = port::load_acquire(claim)) & inbox_held) port::spin();
+    return word >> 2;
+  });
+  for (;;) {
+    u64 to = block.once([&] {
+      u64 to, now;
+      while (to = posted(state, from), now = port::nanoseconds(), to == from) {
+        if (now - busy > idle_limit) return from;
+        port::spin();
+      }
+      if (now - start > life_limit && busy != start) return from;
+      return to;
+    });
+    if (to == from) break;
+    drain(state->pinned, from, to, false, block);
+    from = to;
+    busy = port::nanoseconds();
+  }
+  if (block.rank() == 0) {
+    port::swap(claim, from << 2);
+    port::store_release(&state->pinned->drains_ended.word, launch);
+  }
+}
