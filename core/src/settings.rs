@@ -38,6 +38,8 @@ settings! {
         "The most that each heap may hold on each PE, such as 1.5G. Default: as memory allows.";
     pes_per_node: usize = "OXSHMEM_PES_PER_NODE", positive,
         "Count each K consecutive PEs as a node, and reach the rest through MPI. Default: real nodes.";
+    transport: Transport = "OXSHMEM_TRANSPORT", transport,
+        "How bulk data reaches other nodes: messages, windows, or auto (windows on an RDMA network). Default: auto.";
     join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,
         "How long a PE waits for the others of its node to start. Default: 60.";
     stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,
@@ -73,6 +75,26 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds
         .map(Duration::from_secs_f64)
         .ok_or_else(|| "expected seconds above 0, such as 30 or 0.5".to_owned())
+}
+
+/// How bulk data reaches other nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// Windows where they pay and the MPI can make them, and otherwise messages.
+    Auto,
+    /// Messages only.
+    Messages,
+    /// Windows, or an error if the MPI cannot make them.
+    Windows,
+}
+
+fn transport(text: &str) -> Result<Transport, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(Transport::Auto),
+        "messages" => Ok(Transport::Messages),
+        "windows" => Ok(Transport::Windows),
+        _ => Err("expected auto, messages or windows".to_owned()),
+    }
 }
 
 /// Parses an on-or-off value.

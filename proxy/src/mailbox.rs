@@ -1,0 +1,287 @@
+//! The link between PEs of one node, for GPU memory that a neighbour cannot map.
+//!
+//! Each PE owns one ring of records in shared memory. Senders take turns by a lock that they only
+//! ever try, and the owner empties the ring whether or not it wants a record yet, so nothing waits.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use bytemuck::{bytes_of, bytes_of_mut};
+use oxshmem_core::Result;
+use oxshmem_core::copy::copy;
+
+use crate::link::{Buffers, Link, Wire};
+use crate::wire::{FRAGMENT_BYTES, malformed};
+
+/// The shared memory that each PE's mailbox takes. It is touched only as far as it is used.
+pub const MAILBOX_BYTES: usize = RING_START + RING_BYTES;
+const RING_START: usize = 4096;
+const RING_BYTES: usize = 1 << 20;
+/// The most of a fragment that one record carries.
+const PIECE_BYTES: usize = 64 << 10;
+
+/// A record starts with four words: its kind, its sender, its length, and a token above a tag.
+type Label = [u64; 4];
+const MESSAGE: u64 = 0;
+const PIECE: u64 = 1;
+const LAST_PIECE: u64 = 2;
+/// Says that the fragment with this token has been received.
+const TAKEN: u64 = 3;
+
+#[repr(C, align(128))]
+struct Line<T>(T);
+
+#[repr(C)]
+struct Control {
+    locked: Line<AtomicBool>,
+    /// Bytes ever written. Released by the sender that holds the lock.
+    written: Line<AtomicUsize>,
+    /// Bytes ever read. Released by the owner.
+    read: Line<AtomicUsize>,
+}
+
+/// The address of a mailbox that stays mapped.
+#[derive(Clone, Copy)]
+struct Ring(usize);
+
+impl Ring {
+    fn control(&self) -> &Control {
+        // SAFETY: `Mailbox::new` was promised a mapping, and zero bytes are a valid `Control`.
+        unsafe { &*ptr::with_exposed_provenance(self.0) }
+    }
+
+    /// The one or two runs of the ring that `len` bytes at `position` take: pointer, offset, length.
+    fn runs(self, position: usize, len: usize) -> [(*mut u8, usize, usize); 2] {
+        let start = position % RING_BYTES;
+        let first = len.min(RING_BYTES - start);
+        let at = |offset| ptr::with_exposed_provenance_mut(self.0 + RING_START + offset);
+        [(at(start), 0, first), (at(0), first, len - first)]
+    }
+
+    /// Appends a record, unless the ring is full or in use.
+    ///
+    /// # Safety
+    /// `data` is readable for the length in `label`.
+    unsafe fn push(self, label: Label, data: *const u8) -> bool {
+        let Control { locked, written, read } = self.control();
+        if locked.0.swap(true, Acquire) {
+            return false;
+        }
+        let mut position = written.0.load(Relaxed);
+        let parts = [(bytes_of(&label).as_ptr(), size_of::<Label>()), (data, label[2] as usize)];
+        let fits = position + parts[0].1 + parts[1].1 - read.0.load(Acquire) <= RING_BYTES;
+        if fits {
+            for (from, len) in parts {
+                for (to, offset, len) in self.runs(position, len) {
+                    // SAFETY: the run is free and ours, and the caller vouches for the source.
+                    unsafe { copy(to, from.add(offset), len) };
+                }
+                position += len;
+            }
+            written.0.store(position, Release);
+        }
+        locked.0.store(false, Release);
+        fits
+    }
+
+    /// Takes the next bytes, which are at most a piece. For the owner.
+    fn pop(self, into: &mut [u8]) {
+        let read = &self.control().read.0;
+        let position = read.load(Relaxed);
+        for (from, offset, len) in self.runs(position, into.len()) {
+            // SAFETY: the run lies in the ring, and the two runs add up to `into`.
+            unsafe { copy(into[offset..].as_mut_ptr(), from, len) };
+        }
+        read.store(position + into.len(), Release);
+    }
+}
+
+/// A fragment's place in this process.
+struct Fragment {
+    token: u64,
+    wire: Wire,
+    at: *mut u8,
+    len: usize,
+}
+
+/// What waits for room in one neighbour's ring, and what has come of its current fragment.
+struct Neighbour {
+    pe: usize,
+    ring: Ring,
+    /// Kind, token and content. These go before fragments.
+    notes: VecDeque<(u64, u64, Vec<u8>)>,
+    fragments: VecDeque<Fragment>,
+    partial: Vec<u8>,
+}
+
+pub struct Mailbox {
+    me: usize,
+    mine: Ring,
+    neighbours: Vec<Neighbour>,
+    /// Whether any neighbour's queues may hold something.
+    backlog: bool,
+    tokens: u64,
+    wanted: Vec<Fragment>,
+    /// Whole fragments, with their senders' tokens. Senders wait for `TAKEN`, which bounds these.
+    arrived: Vec<(Wire, u64, Vec<u8>)>,
+    finished: Vec<u64>,
+}
+
+// SAFETY: its pointers are to memory that stays valid until the transfer is done, on any thread.
+unsafe impl Send for Mailbox {}
+
+impl Mailbox {
+    /// # Safety
+    /// Each address is of [`MAILBOX_BYTES`] that began as zeros and outlive every use of this.
+    pub unsafe fn new(me: usize, node: &[usize], addresses: &[usize]) -> Self {
+        let neighbour = |(&pe, &address)| Neighbour {
+            pe,
+            ring: Ring(address),
+            notes: VecDeque::new(),
+            fragments: VecDeque::new(),
+            partial: Vec::new(),
+        };
+        Self {
+            me,
+            mine: Ring(addresses[node.partition_point(|pe| *pe < me)]),
+            neighbours: node.iter().zip(addresses).map(neighbour).collect(),
+            backlog: false,
+            tokens: 0,
+            wanted: Vec::new(),
+            arrived: Vec::new(),
+            finished: Vec::new(),
+        }
+    }
+
+    fn neighbour(&mut self, pe: usize) -> Result<&mut Neighbour> {
+        let index = self.neighbours.binary_search_by_key(&pe, |neighbour| neighbour.pe);
+        Ok(&mut self.neighbours[index.map_err(|_| malformed("a sender from another node"))?])
+    }
+
+    fn fragment(&mut self, wire: Wire, at: *mut u8, len: usize) -> Fragment {
+        self.tokens += 1;
+        Fragment { token: self.tokens, wire, at, len }
+    }
+
+    /// Completes the oldest receive on `wire`, if its fragment is here.
+    fn deliver(&mut self, wire: Wire) -> Result<()> {
+        let wanted = self.wanted.iter().position(|fragment| fragment.wire == wire);
+        let arrived = self.arrived.iter().position(|fragment| fragment.0 == wire);
+        let (Some(wanted), Some(arrived)) = (wanted, arrived) else { return Ok(()) };
+        let (to, (_, token, data)) = (self.wanted.remove(wanted), self.arrived.remove(arrived));
+        if data.len() != to.len {
+            return Err(malformed("a fragment of the wrong length"));
+        }
+        // SAFETY: `start_receive` was promised this much room.
+        unsafe { copy(to.at, data.as_ptr(), to.len) };
+        self.finished.push(to.token);
+        self.neighbour(wire.pe)?.notes.push_back((TAKEN, token, Vec::new()));
+        self.backlog = true;
+        Ok(())
+    }
+}
+
+impl Neighbour {
+    /// Moves what fits into its ring, and gives whether anything is left.
+    fn push(&mut self, me: u64, spare: &mut Buffers) -> bool {
+        while let Some((kind, token, data)) = self.notes.pop_front() {
+            // SAFETY: the length is the vector's own.
+            if !unsafe { self.ring.push([kind, me, data.len() as u64, token << 16], data.as_ptr()) }
+            {
+                self.notes.push_front((kind, token, data));
+                return true;
+            }
+            spare.give(data);
+        }
+        while let Some(Fragment { token, wire, at, len }) = self.fragments.front_mut() {
+            let piece = PIECE_BYTES.min(*len);
+            let kind = if piece == *len { LAST_PIECE } else { PIECE };
+            let label = [kind, me, piece as u64, *token << 16 | u64::from(wire.tag)];
+            // SAFETY: `start_send` was promised that the fragment stays readable.
+            if !unsafe { self.ring.push(label, *at) } {
+                return true;
+            }
+            (*at, *len) = (at.wrapping_add(piece), *len - piece);
+            if kind == LAST_PIECE {
+                self.fragments.pop_front();
+            }
+        }
+        false
+    }
+}
+
+impl Link for Mailbox {
+    fn send(&mut self, pe: usize, message: Vec<u8>, spare: &mut Buffers) -> Result<()> {
+        let me = self.me as u64;
+        let neighbour = self.neighbour(pe)?;
+        neighbour.notes.push_back((MESSAGE, 0, message));
+        self.backlog |= neighbour.push(me, spare);
+        Ok(())
+    }
+
+    fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
+        let ring = self.mine;
+        let written = ring.control().written.0.load(Acquire);
+        while ring.control().read.0.load(Relaxed) < written {
+            let mut label = Label::default();
+            ring.pop(bytes_of_mut(&mut label));
+            let (kind, pe, len, token) = (label[0], label[1] as usize, label[2] as usize, label[3]);
+            let partial = &mut self.neighbour(pe)?.partial;
+            match kind {
+                MESSAGE if len <= PIECE_BYTES => {
+                    message.resize(len, 0);
+                    ring.pop(message);
+                    return Ok(Some(pe));
+                }
+                PIECE | LAST_PIECE if len <= PIECE_BYTES && partial.len() < FRAGMENT_BYTES => {
+                    let start = partial.len();
+                    partial.resize(start + len, 0);
+                    ring.pop(&mut partial[start..]);
+                    if kind == LAST_PIECE {
+                        let (wire, data) =
+                            (Wire { pe, tag: token as u16 }, std::mem::take(partial));
+                        self.arrived.push((wire, token >> 16, data));
+                        self.deliver(wire)?;
+                    }
+                }
+                TAKEN => self.finished.push(token >> 16),
+                _ => return Err(malformed("a label out of range")),
+            }
+        }
+        Ok(None)
+    }
+
+    fn advance(&mut self, spare: &mut Buffers) -> Result<bool> {
+        if std::mem::take(&mut self.backlog) {
+            for neighbour in &mut self.neighbours {
+                self.backlog |= neighbour.push(self.me as u64, spare);
+            }
+        }
+        Ok(self.backlog)
+    }
+
+    unsafe fn start_send(&mut self, to: Wire, from: *mut u8, len: usize, _: bool) -> Result<u64> {
+        let fragment = self.fragment(to, from, len);
+        self.neighbour(to.pe)?.fragments.push_back(fragment);
+        self.backlog = true;
+        Ok(self.tokens)
+    }
+
+    unsafe fn start_receive(&mut self, to: *mut u8, from: Wire, len: usize) -> Result<u64> {
+        let fragment = self.fragment(from, to, len);
+        self.wanted.push(fragment);
+        self.deliver(from)?;
+        Ok(self.tokens)
+    }
+
+    fn has_arrived(&mut self, wire: Wire) -> Result<bool> {
+        Ok(self.arrived.iter().any(|fragment| fragment.0 == wire))
+    }
+
+    fn is_done(&mut self, token: u64) -> Result<bool> {
+        let index = self.finished.iter().position(|finished| *finished == token);
+        Ok(index.map(|index| self.finished.swap_remove(index)).is_some())
+    }
+}

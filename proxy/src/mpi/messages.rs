@@ -1,0 +1,170 @@
+//! The link between nodes: MPI's sends and receives, which every MPI has on every network.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+
+use ::mpi::ffi;
+use oxshmem_core::Result;
+
+use super::{Request, byte, call};
+use crate::link::{Buffers, Link, Wire};
+use crate::wire::MESSAGE_BYTES;
+
+/// Receives that stand posted for all peers together.
+const POSTED: usize = 8;
+const MESSAGE_TAG: c_int = 0;
+
+pub struct Messages {
+    comm: ffi::MPI_Comm,
+    /// MPI fills these in order, so only the first needs a test.
+    posted: VecDeque<(Request, Vec<u8>)>,
+    /// A buffer to post on the next turn, when no one is waiting for the answer to its message.
+    unposted: Option<Vec<u8>>,
+    sending: VecDeque<(Request, Vec<u8>)>,
+    /// By token.
+    fragments: Vec<Option<Request>>,
+    free_tokens: Vec<usize>,
+}
+
+// SAFETY: requests are handles, and the thread level is `MPI_THREAD_MULTIPLE`.
+unsafe impl Send for Messages {}
+
+impl Messages {
+    /// `comm` outlives the link's use.
+    pub(super) fn new(comm: ffi::MPI_Comm) -> Result<Self> {
+        let mut link = Self {
+            comm,
+            posted: VecDeque::new(),
+            unposted: None,
+            sending: VecDeque::new(),
+            fragments: Vec::new(),
+            free_tokens: Vec::new(),
+        };
+        (0..POSTED).try_for_each(|_| link.post(Vec::new()))?;
+        Ok(link)
+    }
+
+    fn post(&mut self, mut buffer: Vec<u8>) -> Result<()> {
+        buffer.clear();
+        buffer.reserve_exact(MESSAGE_BYTES);
+        let (to, count) = (buffer.as_mut_ptr().cast(), MESSAGE_BYTES as c_int);
+        // SAFETY: the buffer has that capacity, and is kept beside the request.
+        let request = Request::start(|request| unsafe {
+            call!(MPI_Irecv(
+                to,
+                count,
+                byte(),
+                ffi::RSMPI_ANY_SOURCE,
+                MESSAGE_TAG,
+                self.comm,
+                request
+            ))
+        })?;
+        self.posted.push_back((request, buffer));
+        Ok(())
+    }
+
+    fn keep(&mut self, request: Request) -> u64 {
+        let token = self.free_tokens.pop().unwrap_or_else(|| {
+            self.fragments.push(None);
+            self.fragments.len() - 1
+        });
+        self.fragments[token] = Some(request);
+        token as u64
+    }
+}
+
+impl Link for Messages {
+    fn send(&mut self, pe: usize, message: Vec<u8>, _: &mut Buffers) -> Result<()> {
+        let (from, count) = (message.as_ptr().cast(), message.len() as c_int);
+        // SAFETY: the message is kept beside the request.
+        let request = Request::start(|request| unsafe {
+            call!(MPI_Isend(from, count, byte(), pe as c_int, MESSAGE_TAG, self.comm, request))
+        })?;
+        self.sending.push_back((request, message));
+        Ok(())
+    }
+
+    fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
+        if let Some(buffer) = self.unposted.take() {
+            self.post(buffer)?;
+        }
+        let Some(status) = self.posted[0].0.test()? else { return Ok(None) };
+        let (_, mut buffer) = self.posted.pop_front().expect("it was just tested");
+        let mut count = 0;
+        // SAFETY: MPI has written this many bytes into the buffer.
+        unsafe {
+            call!(MPI_Get_count(&status, byte(), &mut count))?;
+            buffer.set_len(count as usize);
+        }
+        self.unposted = Some(std::mem::replace(message, buffer));
+        Ok(Some(status.MPI_SOURCE as usize))
+    }
+
+    fn advance(&mut self, spare: &mut Buffers) -> Result<bool> {
+        while let Some((request, _)) = self.sending.front_mut() {
+            if !request.is_done()? {
+                // A slow peer's send must not keep the buffers of those behind it.
+                self.sending.rotate_left(1);
+                return Ok(true);
+            }
+            spare.give(self.sending.pop_front().expect("it has a front").1);
+        }
+        Ok(false)
+    }
+
+    unsafe fn start_send(
+        &mut self,
+        to: Wire,
+        from: *mut u8,
+        len: usize,
+        paced: bool,
+    ) -> Result<u64> {
+        let (from, count, rank, tag) = (from.cast(), len as c_int, to.pe as c_int, to.tag.into());
+        // SAFETY: the caller's promise.
+        let request = Request::start(|request| unsafe {
+            if paced {
+                call!(MPI_Issend(from, count, byte(), rank, tag, self.comm, request))
+            } else {
+                call!(MPI_Isend(from, count, byte(), rank, tag, self.comm, request))
+            }
+        })?;
+        Ok(self.keep(request))
+    }
+
+    unsafe fn start_receive(&mut self, to: *mut u8, from: Wire, len: usize) -> Result<u64> {
+        let (rank, tag) = (from.pe as c_int, from.tag.into());
+        // SAFETY: the caller's promise.
+        let request = Request::start(|request| unsafe {
+            call!(MPI_Irecv(to.cast(), len as c_int, byte(), rank, tag, self.comm, request))
+        })?;
+        Ok(self.keep(request))
+    }
+
+    fn has_arrived(&mut self, wire: Wire) -> Result<bool> {
+        let (rank, tag, mut found) = (wire.pe as c_int, wire.tag.into(), 0);
+        // SAFETY: the communicator is live.
+        unsafe { call!(MPI_Iprobe(rank, tag, self.comm, &mut found, ffi::RSMPI_STATUS_IGNORE)) }?;
+        Ok(found != 0)
+    }
+
+    fn is_done(&mut self, token: u64) -> Result<bool> {
+        let slot = &mut self.fragments[token as usize];
+        let done = slot.as_mut().expect("a token is asked for until it is done").is_done()?;
+        if done {
+            *slot = None;
+            self.free_tokens.push(token as usize);
+        }
+        Ok(done)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.posted.iter_mut().try_for_each(|(Request(request), _)| {
+            // SAFETY: the request is live, and its buffer is kept until the wait is over.
+            unsafe {
+                call!(MPI_Cancel(request))?;
+                call!(MPI_Wait(request, ffi::RSMPI_STATUS_IGNORE))
+            }
+        })
+    }
+}

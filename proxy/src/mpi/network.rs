@@ -1,0 +1,169 @@
+//! The job's own communicator, and the one place that knows who started MPI.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use ::mpi::ffi;
+use oxshmem_core::{Result, error};
+use parking_lot::Mutex;
+
+use super::{byte, call, until_nul};
+
+/// The process that must finalize MPI at its exit, or 0. A forked child must not.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+/// Networks that have not ended cleanly. While there is one, finalizing could wait for ever.
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static ABANDONED: AtomicBool = AtomicBool::new(false);
+
+/// A communicator of the job's own, so that the program's MPI calls never meet the library's.
+///
+/// An MPI that this started is finalized at the process's exit, if every network has ended cleanly; so
+/// a second job can follow the first. One that the program started is the program's to finalize.
+#[derive(Debug)]
+pub struct Network {
+    pub(super) comm: ffi::MPI_Comm,
+    rank: usize,
+    size: usize,
+}
+
+// SAFETY: a communicator is a handle, and `Session::open` checks the thread level before any other
+// thread is given it.
+unsafe impl Send for Network {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Network {}
+
+impl Network {
+    /// Whether this build has MPI.
+    pub const AVAILABLE: bool = true;
+
+    /// Starts MPI unless it is running, and duplicates `MPI_COMM_WORLD`. Collective.
+    pub fn start() -> Result<Self> {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock();
+        if is_finalized() {
+            return Err(error!(
+                Launch,
+                "MPI cannot start again: call MPI_Finalize after the last job"
+            ));
+        }
+        // SAFETY: MPI is started at most once, and its world exists from then on.
+        unsafe {
+            if !Self::is_initialized() {
+                let (argc, argv) = (std::ptr::null_mut(), std::ptr::null_mut());
+                call!(MPI_Init_thread(argc, argv, ffi::RSMPI_THREAD_MULTIPLE, &mut 0))?;
+                OWNER.store(std::process::id(), SeqCst);
+                libc::atexit(finalize);
+            }
+            Self::from_raw(ffi::RSMPI_COMM_WORLD)
+        }
+    }
+
+    /// Duplicates `comm`. Collective over it.
+    ///
+    /// # Safety
+    /// If MPI is running, `comm` is null or a live communicator.
+    pub unsafe fn from_raw(comm: ffi::MPI_Comm) -> Result<Self> {
+        if !Self::is_initialized() {
+            return Err(error!(Launch, "a communicator was given, but MPI is not running"));
+        }
+        // SAFETY: MPI is running, and the caller vouches for `comm`.
+        unsafe {
+            let (mut copy, mut inter, mut rank, mut size) = (ffi::RSMPI_COMM_NULL, 0, 0, 0);
+            if comm != copy {
+                call!(MPI_Comm_test_inter(comm, &mut inter))?;
+            }
+            if comm == copy || inter != 0 {
+                return Err(error!(
+                    InvalidArgument,
+                    "a job needs an intracommunicator that is not null"
+                ));
+            }
+            call!(MPI_Comm_dup(comm, &mut copy))?;
+            call!(MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(MPI_Comm_rank(copy, &mut rank))?;
+            call!(MPI_Comm_size(copy, &mut size))?;
+            LIVE.fetch_add(1, SeqCst);
+            Ok(Self { comm: copy, rank: rank as usize, size: size as usize })
+        }
+    }
+
+    /// Whether MPI has been started, by anyone, and not finalized.
+    pub fn is_initialized() -> bool {
+        let mut started = 0;
+        // SAFETY: this may be called at any time.
+        unsafe { ffi::MPI_Initialized(&mut started) };
+        started != 0 && !is_finalized()
+    }
+
+    /// Whether this library started MPI, and is the one to finalize it.
+    pub fn owns_mpi() -> bool {
+        OWNER.load(SeqCst) == std::process::id()
+    }
+
+    /// Keeps MPI from being finalized at exit: after a failure, when the other ranks may never join in.
+    pub fn abandon() {
+        ABANDONED.store(true, SeqCst);
+    }
+
+    /// MPI's name and version, without starting it.
+    pub fn library() -> Option<String> {
+        // SAFETY: this may be called at any time, and the buffer has the length that it asks for.
+        let text = unsafe {
+            let mut text = vec![0u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
+            call!(MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0)).ok()?;
+            until_nul(&text)
+        };
+        let words = text.split([',', '\n']).next()?.split_whitespace();
+        Some(words.filter(|word| *word != "Version:").collect::<Vec<_>>().join(" "))
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Every rank's bytes, in order. All give the same length. It blocks, so it is for start-up.
+    pub fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        let count = c_int::try_from(mine.len())
+            .map_err(|_| error!(Limit, "{} bytes are too many to gather", mine.len()))?;
+        let mut all = vec![0u8; mine.len() * self.size];
+        let (from, to) = (mine.as_ptr().cast(), all.as_mut_ptr().cast());
+        // SAFETY: the buffers hold `count` bytes, and that for each rank.
+        unsafe { call!(MPI_Allgather(from, count, byte(), to, count, byte(), self.comm)) }?;
+        Ok(all)
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        if !is_finalized() {
+            // SAFETY: the duplicate is ours, and is not used again.
+            unsafe { ffi::MPI_Comm_free(&mut self.comm) };
+        }
+        LIVE.fetch_sub(1, SeqCst);
+    }
+}
+
+fn is_finalized() -> bool {
+    let mut finalized = 0;
+    // SAFETY: this may be called at any time.
+    unsafe { ffi::MPI_Finalized(&mut finalized) };
+    finalized != 0
+}
+
+extern "C" fn finalize() {
+    let clean = LIVE.load(SeqCst) == 0 && !ABANDONED.load(SeqCst);
+    if clean && Network::owns_mpi() && !is_finalized() {
+        // SAFETY: we started MPI, and nothing of ours uses it any more.
+        unsafe { ffi::MPI_Finalize() };
+    }
+}

@@ -1,0 +1,130 @@
+//! What callers hand to the engine, and the tickets that they get back.
+
+use oxshmem_core::atomic::Amo;
+use oxshmem_core::segment::{Addr, MemoryKind};
+
+/// Channels below this are for the host's contexts and teams.
+pub const MAX_CHANNELS: usize = 4096;
+/// Channels from [`MAX_CHANNELS`] up to this are for kernels' contexts. Each channel takes two MPI
+/// tags, of which the standard promises 32,768.
+pub const ALL_CHANNELS: usize = 8192;
+/// A put from host memory of up to this many bytes is copied by `submit`, so its ticket is done.
+pub const INLINE_BYTES: usize = 8 << 10;
+
+/// One ordered stream to each target. It needs no opening.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Channel(pub u16);
+
+/// Memory of this process.
+#[derive(Clone, Copy, Debug)]
+pub struct Local {
+    /// Its first byte.
+    pub ptr: *mut u8,
+    /// Which processor can load it.
+    pub kind: MemoryKind,
+}
+
+impl Local {
+    /// Host memory at `ptr`.
+    #[inline]
+    pub fn host(ptr: *mut u8) -> Self {
+        Self { ptr, kind: MemoryKind::Host }
+    }
+
+    /// GPU memory at `ptr`.
+    #[inline]
+    pub fn gpu(ptr: *mut u8) -> Self {
+        Self { ptr, kind: MemoryKind::Gpu }
+    }
+
+    #[inline]
+    pub(crate) fn is_host(self) -> bool {
+        self.kind == MemoryKind::Host
+    }
+
+    #[inline]
+    pub(crate) fn after(self, bytes: usize) -> Self {
+        Self { ptr: self.ptr.wrapping_add(bytes), ..self }
+    }
+}
+
+/// One operation on a PE's symmetric memory.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each variant's line names its fields")]
+pub enum Op {
+    /// Copies `len` bytes `from` here `to` the target.
+    Put { to: Addr, from: Local, len: usize },
+    /// Copies `len` bytes `from` the target `to` here.
+    Get { to: Local, from: Addr, len: usize },
+    /// Executes `amo` on the word `at`. `result` is host memory of the word's width, for its old value.
+    Atomic { at: Addr, amo: Amo, result: Option<*mut u8> },
+    /// A put, and once its data is visible, `amo` on the word `signal`. It leaves at once.
+    PutSignal { to: Addr, from: Local, len: usize, signal: Addr, amo: Amo },
+}
+
+/// The things that a stream counts as they complete.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Counter {
+    /// Messages that the target has executed.
+    Acknowledged,
+    /// Bulk sources that have been read.
+    Sent,
+    /// Bulk gets that have arrived.
+    Landed,
+    /// Steps that this process took on the target's memory itself.
+    Direct,
+}
+
+/// A value that one counter of one stream will reach.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub stream: u32,
+    pub counter: Counter,
+    pub value: u64,
+}
+
+/// Stands for operations that may still be under way. Dropping it cancels nothing.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Ticket(Marks);
+
+#[derive(Clone, Debug, Default)]
+enum Marks {
+    #[default]
+    None,
+    One(Mark),
+    Many(Vec<Mark>),
+}
+
+impl Ticket {
+    /// A ticket with nothing to wait for.
+    pub const DONE: Self = Self(Marks::None);
+
+    /// Whether it was done when it was issued, which can be told without the engine.
+    #[inline]
+    pub fn was_immediate(&self) -> bool {
+        matches!(self.0, Marks::None)
+    }
+
+    #[inline]
+    pub(crate) fn at(stream: u32, counter: Counter, value: u64) -> Self {
+        Self(Marks::One(Mark { stream, counter, value }))
+    }
+
+    pub(crate) fn add(&mut self, mark: Mark) {
+        match &mut self.0 {
+            Marks::None => self.0 = Marks::One(mark),
+            Marks::One(first) => self.0 = Marks::Many(vec![*first, mark]),
+            Marks::Many(marks) => marks.push(mark),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn marks(&self) -> &[Mark] {
+        match &self.0 {
+            Marks::None => &[],
+            Marks::One(mark) => std::slice::from_ref(mark),
+            Marks::Many(marks) => marks,
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! The engine as the rest of the library sees it: behind a lock, with a thread of its own.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use oxshmem_core::segment::{MemoryKind, Segments};
+use oxshmem_core::{Error, ErrorKind, Result, error};
+use parking_lot::Mutex;
+
+use crate::engine::{Engine, Turn};
+use crate::link::{Buffers, Links};
+use crate::mailbox::Mailbox;
+use crate::mpi::{Network, Session};
+use crate::op::{Channel, Op, Ticket};
+use crate::seam::{GpuMemory, Source};
+use crate::staging::Gpu;
+
+/// What a [`Proxy`] needs to know of its job.
+pub struct Config {
+    /// This PE.
+    pub me: usize,
+    /// The number of PEs.
+    pub pes: usize,
+    /// Symmetric memory. Segment 0 is the library's own.
+    pub segments: Arc<Segments>,
+    /// The PEs of this node, ascending, `me` included.
+    pub node: Vec<usize>,
+    /// For each of `node`, the address here of [`MAILBOX_BYTES`](crate::MAILBOX_BYTES) of zeroed
+    /// shared memory, aligned to a page.
+    pub mailboxes: Vec<usize>,
+    /// Present exactly when there are PEs on other nodes. Its ranks are the PEs.
+    pub network: Option<Network>,
+    /// Ends the job. It is called without the engine's lock.
+    pub fatal: Box<dyn Fn(Error) + Send + Sync>,
+}
+
+/// What the proxy thread shares with the program's.
+pub(crate) struct Shared {
+    engine: Mutex<Engine>,
+    fatal: Box<dyn Fn(Error) + Send + Sync>,
+    pub stop: AtomicBool,
+    pub woken: AtomicBool,
+    /// Roughly how many turns the program's threads have taken.
+    pub driven: AtomicU32,
+}
+
+impl Shared {
+    /// One turn, unless another thread is taking one.
+    pub fn turn(&self) -> Option<Turn> {
+        let turn = self.engine.try_lock()?.turn();
+        turn.map_err(|error| self.fail(error)).ok()
+    }
+
+    #[cold]
+    fn fail(&self, error: Error) {
+        self.engine.lock().ended = true;
+        Network::abandon();
+        (self.fatal)(error);
+    }
+}
+
+/// Carries out the operations that are not a plain load or store, and serves those of other PEs.
+///
+/// Operations of one channel on one PE take effect in order, unless the channel is
+/// [relaxed](Proxy::relax).
+pub struct Proxy {
+    shared: Arc<Shared>,
+    segments: Arc<Segments>,
+    active: AtomicBool,
+    session: Option<Session>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Proxy {
+    /// Starts the engine. With a network this is collective; without one it starts no thread.
+    ///
+    /// # Safety
+    /// The segments and the mailboxes stay mapped until the proxy has been shut down or dropped.
+    pub unsafe fn start(config: Config) -> Result<Self> {
+        let Config { me, pes, segments, node, mailboxes, network, fatal } = config;
+        if !node.is_sorted() || !node.contains(&me) || node.len() != mailboxes.len() {
+            return Err(error!(
+                InvalidArgument,
+                "PE {me} needs its node's PEs, each with a mailbox"
+            ));
+        }
+        let (session, far) = network.map(Session::open).transpose()?.unzip();
+        // SAFETY: the caller's promise.
+        let near = Box::new(unsafe { Mailbox::new(me, &node, &mailboxes) });
+        let links = Links { node, near, far, spare: Buffers::default() };
+        let shared = Arc::new(Shared {
+            engine: Mutex::new(Engine::new(me, pes, segments.clone(), links)),
+            fatal,
+            stop: AtomicBool::new(false),
+            woken: AtomicBool::new(false),
+            driven: AtomicU32::new(0),
+        });
+        let active = AtomicBool::new(false);
+        let proxy = Self { shared, segments, active, session, thread: Mutex::new(None) };
+        if proxy.session.is_some() {
+            proxy.activate()?;
+        }
+        Ok(proxy)
+    }
+
+    fn activate(&self) -> Result<()> {
+        let mut thread = self.thread.lock();
+        if thread.is_none() {
+            let shared = self.shared.clone();
+            let builder = std::thread::Builder::new().name("oxshmem-proxy".into());
+            let started = builder.spawn(move || crate::thread::run(&shared));
+            *thread =
+                Some(started.map_err(|why| error!(System, "starting the proxy thread: {why}"))?);
+            self.active.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Gives the engine this PE's GPU, before any PE can address it. It is dropped at shutdown.
+    pub fn attach_gpu(&self, memory: Box<dyn GpuMemory>) -> Result<()> {
+        match &mut self.shared.engine.lock().io.gpu {
+            Some(_) => return Err(error!(Limit, "a PE can use only one GPU")),
+            none => *none = Some(Gpu::new(memory)),
+        }
+        self.activate()
+    }
+
+    /// Adds a source of requests, to be polled on every turn. It is dropped at shutdown.
+    pub fn attach_source(&self, source: Box<dyn Source>) -> Result<()> {
+        self.shared.engine.lock().sources.push(source);
+        self.activate()
+    }
+
+    /// Ends the proxy thread's nap, as when a kernel that may need it is launched.
+    pub fn wake(&self) {
+        self.shared.woken.store(true, Relaxed);
+        if let Some(thread) = &*self.thread.lock() {
+            thread.thread().unpark();
+        }
+    }
+
+    /// Starts `op` on `pe`, which may be any PE. `None` means that there is no room: drive
+    /// [`progress`](Self::progress) and try again. The ticket is done when the source may be reused, or
+    /// the fetched data is there.
+    ///
+    /// # Safety
+    /// The operation's local memory is valid until its ticket is done, or the proxy is gone.
+    #[inline]
+    pub unsafe fn submit(&self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {
+        let mut engine = self.shared.engine.lock();
+        // SAFETY: the caller's promise.
+        let submitted = unsafe { engine.submit(ch, pe, op) }
+            .and_then(|ticket| engine.send_if_lone().map(|()| ticket));
+        drop(engine);
+        submitted.inspect_err(|error| self.fail_if_broken(error))
+    }
+
+    /// A bad argument changes nothing, but a refusal by MPI or the GPU may leave a transfer half begun
+    /// on memory that the caller is about to take back.
+    #[cold]
+    fn fail_if_broken(&self, error: &Error) {
+        if matches!(error.kind(), ErrorKind::Transport | ErrorKind::Gpu | ErrorKind::Unavailable) {
+            self.shared.fail(error.clone());
+        }
+    }
+
+    /// Lets a run of puts, of gets, or of adds that fetch nothing take effect in any order, until the
+    /// next [`fence`](Self::fence). That lets transfers overlap, and a GPU execute them in parallel.
+    pub fn relax(&self, ch: Channel) {
+        self.shared.engine.lock().relax(ch);
+    }
+
+    /// Orders a relaxed channel's later operations after its earlier ones. It sends nothing.
+    pub fn fence(&self, ch: Channel) {
+        self.shared.engine.lock().fence(ch);
+    }
+
+    /// Sends what the channel has aggregated.
+    pub fn flush(&self, ch: Channel) {
+        let flushed = self.shared.engine.lock().flush(Some(ch));
+        if let Err(error) = flushed {
+            self.shared.fail(error);
+        }
+    }
+
+    /// A ticket that is done when all earlier operations are complete at both ends. `None` means every
+    /// PE, or every channel; the latter leaves out messages that touch only segment 0, or each barrier
+    /// would wait a round trip for the flags of the one before.
+    pub fn quiet(&self, ch: Option<Channel>, pes: Option<&[usize]>) -> Result<Ticket> {
+        let ticket = self.shared.engine.lock().quiet(ch, pes);
+        ticket.inspect_err(|error| self.fail_if_broken(error))
+    }
+
+    /// Whether a ticket of this proxy is done.
+    #[inline]
+    pub fn is_done(&self, ticket: &Ticket) -> bool {
+        ticket.was_immediate() || self.shared.engine.lock().is_done(ticket)
+    }
+
+    /// Whether there is a network or a GPU, and so anything for [`progress`](Self::progress) to do.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.active.load(Relaxed)
+    }
+
+    /// Takes one turn, unless another thread is taking one. Gives whether it did any work.
+    pub fn progress(&self) -> bool {
+        let driven = &self.shared.driven;
+        driven.store(driven.load(Relaxed).wrapping_add(1), Relaxed);
+        self.shared.turn().is_some_and(|turn| turn.served || turn.exchanged)
+    }
+
+    /// Frees what a quiet channel holds, and makes it strictly ordered again. It may be reused.
+    pub fn release(&self, ch: Channel) {
+        self.shared.engine.lock().release(ch);
+    }
+
+    /// Renews the segment's windows. Collective over the job, between two barriers after each growth.
+    pub fn segment_grew(&self, segment: u8) -> Result<()> {
+        let index = usize::from(segment);
+        let session = self.session.as_ref().filter(|session| session.wants_windows());
+        let host = self.segments.get(segment).filter(|grown| grown.kind() == MemoryKind::Host);
+        let (Some(session), Some(grown), 1..) = (session, host, segment) else { return Ok(()) };
+        let old = {
+            let windows = &mut self.shared.engine.lock().windows;
+            windows.resize(windows.len().max(index + 1), None);
+            windows[index].take()
+        };
+        if let Some(old) = old {
+            self.drive_until(|| Ok(Arc::strong_count(&old) == 1))?;
+            old.free()?;
+        }
+        // SAFETY: `start` was promised that segments outlive the proxy.
+        let new = unsafe { session.windows(grown) }?;
+        self.shared.engine.lock().windows[index] = new.map(Arc::new);
+        Ok(())
+    }
+
+    fn drive_until(&self, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+        while !done()? {
+            self.shared.engine.lock().check_running()?;
+            if !self.progress() {
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    /// What is unfinished, a line for each thing, for stall reports. Empty if nothing is.
+    pub fn outstanding(&self) -> String {
+        match self.shared.engine.try_lock_for(Duration::from_millis(200)) {
+            Some(engine) => engine.outstanding(),
+            None => "the proxy is held up in a call to MPI or to the GPU's driver".to_owned(),
+        }
+    }
+
+    /// How other nodes are reached, in a few words.
+    pub fn transport(&self) -> &'static str {
+        match &self.session {
+            None => "shared memory",
+            Some(session) if session.wants_windows() => "MPI messages and windows",
+            Some(_) => "MPI messages",
+        }
+    }
+
+    /// Ends the engine, after every PE has quieted and passed a last barrier. Collective if there is a
+    /// network. Later operations give [`ErrorKind::Ended`].
+    pub fn shutdown(&self) {
+        if self.shared.engine.lock().ended {
+            return;
+        }
+        let parted = self.session.as_ref().map_or(Ok(()), |session| self.part(session));
+        self.stop();
+        if let Err(error) = parted {
+            self.shared.fail(error.context("shutting down"));
+        }
+    }
+
+    /// Serves requests until no message is in flight anywhere, and gives everything back to MPI.
+    fn part(&self, session: &Session) -> Result<()> {
+        let ticket = self.shared.engine.lock().drain()?;
+        self.drive_until(|| Ok(self.is_done(&ticket)))?;
+        let mut barrier = session.barrier()?;
+        self.drive_until(|| barrier.is_done())?;
+        self.drive_until(|| Ok(self.shared.turn().is_some_and(|turn| !turn.busy)))?;
+        self.stop_thread();
+        let mut engine = self.shared.engine.lock();
+        engine.windows.drain(..).flatten().try_for_each(|pool| pool.free())?;
+        engine.io.links.far.take().map_or(Ok(()), |mut link| link.close())?;
+        session.close();
+        Ok(())
+    }
+
+    fn stop_thread(&self) {
+        self.shared.stop.store(true, Release);
+        let thread = self.thread.lock().take();
+        if let Some(thread) = thread.filter(|t| t.thread().id() != std::thread::current().id()) {
+            thread.thread().unpark();
+            // A panic on it has been reported, and has nothing to add here.
+            let _ = thread.join();
+        }
+    }
+
+    fn stop(&self) {
+        self.stop_thread();
+        let mut engine = self.shared.engine.lock();
+        engine.ended = true;
+        let attached = (std::mem::take(&mut engine.sources), engine.io.gpu.take());
+        drop(engine);
+        drop(attached);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.stop();
+        if self.shared.engine.lock().io.links.far.is_some() {
+            // Without a shutdown, MPI may still use the engine's buffers.
+            std::mem::forget(self.shared.clone());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The engine's books on a GPU: its staging slots, and the small operations on their way to it.
+
+use std::collections::VecDeque;
+
+use oxshmem_core::atomic::Width;
+use oxshmem_core::{Result, error};
+
+use crate::seam::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
+use crate::wire::FRAGMENT_BYTES;
+
+/// What a staging slot is kept for. A send holds its slot until the peer is ready, so sharing slots
+/// between these would let two PEs each wait for one that the other's readiness would free.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// Data that is certain to move without any peer's help.
+    Local,
+    /// The source of a put.
+    Put,
+    /// The answer to a get.
+    Answer,
+}
+
+/// [`FRAGMENT_BYTES`] of pinned memory.
+#[derive(Debug)]
+pub struct Slot {
+    pub ptr: *mut u8,
+    purpose: Purpose,
+}
+
+pub struct Gpu {
+    pub memory: Box<dyn GpuMemory>,
+    free: [Vec<*mut u8>; 3],
+    /// Operations that `memory` has not taken yet.
+    waiting: Vec<GpuOp>,
+    /// Where the values of unfinished fetches go.
+    results: VecDeque<(*mut u8, Width)>,
+    fetched: Vec<u64>,
+    queued: u64,
+    /// How many operations are complete, with their results delivered.
+    pub executed: u64,
+}
+
+impl Gpu {
+    pub fn new(mut memory: Box<dyn GpuMemory>) -> Self {
+        let base = memory.staging();
+        let slots = |purpose| {
+            let indices = (purpose..STAGING_BYTES / FRAGMENT_BYTES).step_by(3);
+            indices.map(|index| base.wrapping_add(index * FRAGMENT_BYTES)).collect()
+        };
+        Self {
+            memory,
+            free: std::array::from_fn(slots),
+            waiting: Vec::new(),
+            results: VecDeque::new(),
+            fetched: Vec::new(),
+            queued: 0,
+            executed: 0,
+        }
+    }
+
+    pub fn take_slot(&mut self, purpose: Purpose) -> Option<Slot> {
+        self.free[purpose as usize].pop().map(|ptr| Slot { ptr, purpose })
+    }
+
+    pub fn free_slot(&mut self, slot: Slot) {
+        self.free[slot.purpose as usize].push(slot.ptr);
+    }
+
+    /// Queues `op`, and gives what `executed` will be once it is complete.
+    #[inline(always)]
+    pub fn queue(&mut self, op: GpuOp, result: *mut u8) -> u64 {
+        if let GpuAction::Atomic { amo, fetch: true } = op.action {
+            self.results.push_back((result, amo.width));
+        }
+        self.waiting.push(op);
+        self.queued += 1;
+        self.queued
+    }
+
+    /// How many operations are queued and not complete.
+    pub fn unfinished(&self) -> u64 {
+        self.queued - self.executed
+    }
+
+    /// Hands over what waits and collects results. Gives whether anything completed.
+    pub fn advance(&mut self) -> Result<bool> {
+        if self.unfinished() == 0 {
+            return Ok(false);
+        }
+        if !self.waiting.is_empty() {
+            // SAFETY: every address was checked against its segment before it was queued.
+            let taken = unsafe { self.memory.execute(&self.waiting) }?;
+            self.waiting.drain(..taken);
+        }
+        let executed = self.memory.executed(&mut self.fetched)?;
+        for value in self.fetched.drain(..) {
+            let unasked = || error!(Gpu, "the GPU gave a value that no atomic fetched");
+            let (to, width) = self.results.pop_front().ok_or_else(unasked)?;
+            // SAFETY: a result's place is valid until its operation is counted, just below.
+            unsafe { write_result(to, width, value) };
+        }
+        Ok(std::mem::replace(&mut self.executed, executed) != executed)
+    }
+}
+
+/// # Safety
+/// `to` is writable for `width`.
+#[inline(always)]
+pub unsafe fn write_result(to: *mut u8, width: Width, value: u64) {
+    // SAFETY: the caller vouches for `to`; the low bytes of a value come first.
+    unsafe { oxshmem_core::copy::copy(to, (&raw const value).cast(), width.bytes()) }
+}
+
+const _: () = assert!(cfg!(target_endian = "little"), "values are narrowed by their first bytes");

@@ -1,0 +1,329 @@
+//! The origin's side of a stream: one channel's operations on one PE, batched and counted.
+//!
+//! Credit is what bounds memory. Each message moves the stream's *position* on by what it may cost
+//! the target to hold, and no batch opens while too much of that is unacknowledged.
+
+use std::collections::VecDeque;
+
+use oxshmem_core::Result;
+use oxshmem_core::atomic::AtomicOp;
+use oxshmem_core::copy::copy;
+
+use crate::link::{Links, Wire};
+use crate::op::{Channel, Counter, INLINE_BYTES, Op};
+use crate::pipeline::Pipeline;
+use crate::transfer::{Io, Route};
+use crate::wire::{Header, Kind, MESSAGE_BYTES, UNIT, Writer, malformed};
+
+/// How far a stream may run ahead of its target.
+pub const CREDIT: u64 = 512 << 10;
+/// What the shortest message costs.
+const MESSAGE_COST: usize = 2 << 10;
+/// The most that a bulk put costs. Beyond this size an MPI waits for the receiver by itself.
+const BULK_COST: usize = 64 << 10;
+
+/// Operations that need no order among themselves on a relaxed channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    Puts,
+    Gets,
+    Adds,
+}
+
+impl Run {
+    #[inline(always)]
+    pub fn of(op: &Op) -> Option<Self> {
+        match op {
+            Op::Put { .. } => Some(Self::Puts),
+            Op::Get { .. } => Some(Self::Gets),
+            Op::Atomic { amo, result: None, .. } if amo.op == AtomicOp::Add => Some(Self::Adds),
+            _ => None,
+        }
+    }
+}
+
+/// The three pipelines of a stream, which most streams never need.
+#[derive(Default)]
+pub struct Moves {
+    pub sending: Pipeline,
+    pub landing: Pipeline,
+    pub direct: Pipeline,
+}
+
+pub struct Stream {
+    pub pe: usize,
+    pub channel: Channel,
+    /// The request being filled, or nothing.
+    batch: Vec<u8>,
+    /// The bytes that the batch fetches, and what its bulk commands cost.
+    fetched: usize,
+    surcharge: usize,
+    /// The end of the last message that was sent, that will be replied to, and that has been.
+    position: u64,
+    asked: u64,
+    acknowledged: u64,
+    /// Acknowledged once every message that touches the program's own memory is.
+    pub program_until: u64,
+    /// Where fetched bytes go, in order.
+    fetches: VecDeque<(*mut u8, usize)>,
+    pub moves: Option<Box<Moves>>,
+    /// What the last operation was, and the channel's count of fences at the time.
+    pub run: Option<(Run, u64)>,
+    /// Whether it is on the engine's lists of these names.
+    pub listed_open: bool,
+    pub listed_moving: bool,
+    pub listed_unsettled: bool,
+}
+
+/// Whether `op`'s data travels in the message or its reply.
+#[inline(always)]
+pub fn is_inline(op: &Op) -> bool {
+    match *op {
+        Op::Put { from: local, len, .. }
+        | Op::PutSignal { from: local, len, .. }
+        | Op::Get { to: local, len, .. } => len == 0 || len <= INLINE_BYTES && local.is_host(),
+        Op::Atomic { .. } => true,
+    }
+}
+
+impl Stream {
+    pub fn new(pe: usize, channel: Channel) -> Self {
+        Self {
+            pe,
+            channel,
+            batch: Vec::new(),
+            fetched: 0,
+            surcharge: 0,
+            position: 0,
+            asked: 0,
+            acknowledged: 0,
+            program_until: 0,
+            fetches: VecDeque::new(),
+            moves: None,
+            run: None,
+            listed_open: false,
+            listed_moving: false,
+            listed_unsettled: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !self.batch.is_empty()
+    }
+
+    /// What `Counter::Acknowledged` will have reached when the open batch is complete.
+    #[inline(always)]
+    pub fn this_batch(&self) -> u64 {
+        self.position + 1
+    }
+
+    /// The same for every message so far, open or sent.
+    pub fn all_messages(&self) -> u64 {
+        self.position + u64::from(self.is_open())
+    }
+
+    pub fn unacknowledged(&self) -> u64 {
+        self.position - self.acknowledged
+    }
+
+    pub fn awaits_messages(&self) -> bool {
+        self.all_messages() > self.acknowledged
+    }
+
+    pub fn awaits_reply(&self) -> bool {
+        self.asked > self.acknowledged
+    }
+
+    pub fn unanswered_fetches(&self) -> usize {
+        self.fetches.len()
+    }
+
+    pub fn pipeline(&self, counter: Counter) -> Option<&Pipeline> {
+        let moves = self.moves.as_deref()?;
+        match counter {
+            Counter::Acknowledged => None,
+            Counter::Sent => Some(&moves.sending),
+            Counter::Landed => Some(&moves.landing),
+            Counter::Direct => Some(&moves.direct),
+        }
+    }
+
+    #[inline]
+    pub fn count(&self, counter: Counter) -> u64 {
+        match counter {
+            Counter::Acknowledged => self.acknowledged,
+            _ => self.pipeline(counter).map_or(0, Pipeline::done),
+        }
+    }
+
+    /// Each pipeline that is not idle, with the count at which it will be.
+    pub fn busy(&self) -> impl Iterator<Item = (Counter, u64)> {
+        [Counter::Sent, Counter::Landed, Counter::Direct].into_iter().filter_map(|counter| {
+            self.pipeline(counter)
+                .filter(|steps| !steps.is_idle())
+                .map(|steps| (counter, steps.end()))
+        })
+    }
+
+    /// Whether a batch is open and can take `op`.
+    #[inline(always)]
+    pub fn has_room(&self, op: &Op) -> bool {
+        let (data, fetched) = match *op {
+            Op::Put { len, .. } if len <= 8 => (0, 0),
+            Op::Put { len, .. } | Op::PutSignal { len, .. } => (len.min(INLINE_BYTES), 0),
+            Op::Get { len, .. } => (0, len.min(INLINE_BYTES)),
+            Op::Atomic { .. } => (0, 8),
+        };
+        self.is_open()
+            && self.batch.len() + data <= MESSAGE_BYTES - 4 * UNIT
+            && self.fetched + fetched <= MESSAGE_BYTES - UNIT
+    }
+
+    /// Sends the batch and opens another, unless the stream is out of credit.
+    pub fn reopen(&mut self, links: &mut Links) -> Result<bool> {
+        self.flush(links, false)?;
+        let credit = self.unacknowledged() < CREDIT;
+        if credit {
+            self.open(links);
+        }
+        Ok(credit)
+    }
+
+    fn open(&mut self, links: &mut Links) {
+        self.batch = links.spare.take();
+        self.batch.resize(UNIT, 0);
+    }
+
+    /// Adds an operation that [`is_inline`] to a batch that has room. Gives whether it fetches.
+    ///
+    /// # Safety
+    /// A source is readable now, and a destination is writable until the batch is acknowledged.
+    #[inline(always)]
+    pub unsafe fn add_inline(&mut self, op: &Op, loose: bool) -> bool {
+        let mut writer = Writer(&mut self.batch);
+        let fetch = match *op {
+            Op::Put { to, from, len } => {
+                // SAFETY: the caller's promise.
+                unsafe { writer.put(to, from.ptr, len, loose) };
+                None
+            }
+            Op::PutSignal { to, from, len, signal, amo } => {
+                if len > 0 {
+                    // SAFETY: the caller's promise.
+                    unsafe { writer.put(to, from.ptr, len, loose) };
+                }
+                writer.atomic(signal, amo, false, false);
+                None
+            }
+            Op::Get { to, from, len } => {
+                writer.get(from, len, loose);
+                Some((to.ptr, len))
+            }
+            Op::Atomic { at, amo, result } => {
+                writer.atomic(at, amo, result.is_some(), loose);
+                result.map(|result| (result, amo.width.bytes()))
+            }
+        };
+        if let Some(fetch) = fetch {
+            self.fetched += fetch.1;
+            self.fetches.push_back(fetch);
+        }
+        fetch.is_some()
+    }
+
+    /// Adds any other operation, and gives the count at which its local side is done.
+    ///
+    /// # Safety
+    /// Its local memory is valid until then.
+    pub unsafe fn add_bulk(&mut self, op: &Op, loose: bool) -> (Counter, u64) {
+        let (mut writer, moves) = (Writer(&mut self.batch), self.moves.get_or_insert_default());
+        let (counter, pipeline, route, len) = match *op {
+            Op::Get { to, from, len } => {
+                writer.bulk_get(from, len, loose);
+                let route = Route::Receive { to, from: Wire::gets(self.pe, self.channel) };
+                (Counter::Landed, &mut moves.landing, route, len)
+            }
+            Op::Put { to, from, len } | Op::PutSignal { to, from, len, .. } => {
+                writer.bulk_put(to, len, loose);
+                if let Op::PutSignal { signal, amo, .. } = *op {
+                    writer.atomic(signal, amo, false, false);
+                }
+                let route = Route::Send { to: Wire::puts(self.pe, self.channel), from };
+                (Counter::Sent, &mut moves.sending, route, len)
+            }
+            Op::Atomic { .. } => unreachable!("an atomic is always inline"),
+        };
+        self.surcharge += len.min(BULK_COST);
+        // SAFETY: the caller's promise. The target keeps the order, so this side need not.
+        unsafe { pipeline.transfer(route, len, true) };
+        (counter, pipeline.end())
+    }
+
+    /// Sends the open batch, if there is one. With `ask`, the target will acknowledge it.
+    pub fn flush(&mut self, links: &mut Links, ask: bool) -> Result<()> {
+        if !self.is_open() {
+            return Ok(());
+        }
+        let mut batch = std::mem::take(&mut self.batch);
+        let fetched = std::mem::take(&mut self.fetched);
+        let cost = batch.len() + fetched + std::mem::take(&mut self.surcharge);
+        self.position += cost.max(MESSAGE_COST) as u64;
+        let ask = ask || fetched > 0 || self.position - self.asked >= CREDIT / 4;
+        if ask {
+            self.asked = self.position;
+        }
+        let kind = if ask { Kind::Ask } else { Kind::Tell };
+        let header = Header { kind, channel: self.channel, fetched, position: self.position };
+        batch[..UNIT].copy_from_slice(&header.encode());
+        links.send(self.pe, batch)
+    }
+
+    /// Sees to it that the acknowledged count will reach `value`.
+    pub fn ask_for(&mut self, links: &mut Links, value: u64) -> Result<()> {
+        if self.asked >= value {
+            return Ok(());
+        }
+        if !self.is_open() {
+            self.open(links);
+        }
+        self.flush(links, true)
+    }
+
+    /// Takes in a reply.
+    pub fn acknowledge(&mut self, header: Header, mut body: &[u8]) -> Result<()> {
+        let expected = self.acknowledged + 1..=self.asked;
+        if !expected.contains(&header.position) || body.len() != header.fetched {
+            return Err(malformed("an answer to no question"));
+        }
+        while !body.is_empty() {
+            let fetch = self.fetches.pop_front().filter(|(_, len)| *len <= body.len());
+            let (to, len) = fetch.ok_or_else(|| malformed("bytes that nothing fetched"))?;
+            // SAFETY: `add_inline` was promised the destination, and the body holds `len` bytes.
+            unsafe { copy(to, body.as_ptr(), len) };
+            body = &body[len..];
+        }
+        self.acknowledged = header.position;
+        Ok(())
+    }
+
+    /// Carries on with its pipelines, and gives whether anything moved.
+    pub fn advance(&mut self, io: &mut Io) -> Result<bool> {
+        let Some(moves) = self.moves.as_deref_mut() else { return Ok(false) };
+        let mut moved = false;
+        for pipeline in [&mut moves.sending, &mut moves.landing, &mut moves.direct] {
+            moved |= !pipeline.is_idle() && pipeline.advance(io)?;
+        }
+        Ok(moved)
+    }
+
+    /// Frees its queues. The counters stay, so that old tickets keep their meaning.
+    pub fn shrink(&mut self) {
+        self.fetches.shrink_to_fit();
+        if let Some(moves) = self.moves.as_deref_mut() {
+            for pipeline in [&mut moves.sending, &mut moves.landing, &mut moves.direct] {
+                pipeline.shrink();
+            }
+        }
+    }
+}

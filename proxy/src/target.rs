@@ -1,0 +1,123 @@
+//! The target's side of a stream: checks each command, executes it, and replies.
+
+use std::collections::VecDeque;
+
+use oxshmem_core::atomic::Amo;
+use oxshmem_core::segment::{Addr, Segments};
+use oxshmem_core::{Result, error};
+
+use crate::link::Wire;
+use crate::op::{Channel, Local};
+use crate::pipeline::Pipeline;
+use crate::transfer::{Io, Route};
+use crate::wire::{self, Action, Command, Header, Kind, UNIT, malformed};
+
+/// A stream from another PE. It exists only while something of it is unfinished.
+pub struct Lane {
+    pub pe: usize,
+    pub channel: Channel,
+    pub pipeline: Pipeline,
+    /// Replies, each behind the step that it waits for. Steps write into them, so they never resize.
+    replies: VecDeque<(u64, Vec<u8>)>,
+}
+
+/// Where `len` bytes at `addr` of `pe` lie in this process, if they are mapped here.
+#[inline(always)]
+pub fn locate(segments: &Segments, addr: Addr, len: usize, pe: usize) -> Result<Option<Local>> {
+    let segment = segments.check(addr, len)?;
+    Ok(segment.mapped(addr.offset(), pe).map(|ptr| Local { ptr, kind: segment.kind() }))
+}
+
+/// [`locate`] for an atomic's word, which must be aligned.
+#[inline(always)]
+pub fn locate_word(segments: &Segments, addr: Addr, amo: Amo, pe: usize) -> Result<Option<Local>> {
+    let bytes = amo.width.bytes();
+    if addr.offset() & (bytes - 1) != 0 {
+        return Err(error!(InvalidArgument, "an atomic of {bytes} bytes at {addr} is misaligned"));
+    }
+    locate(segments, addr, bytes, pe)
+}
+
+impl Lane {
+    pub fn new(pe: usize, channel: Channel) -> Self {
+        Self { pe, channel, pipeline: Pipeline::default(), replies: VecDeque::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pipeline.is_idle() && self.replies.is_empty()
+    }
+
+    /// Executes or queues the commands of one request.
+    pub fn serve(
+        &mut self,
+        io: &mut Io,
+        segments: &Segments,
+        me: usize,
+        header: Header,
+        mut body: &[u8],
+    ) -> Result<()> {
+        let mut room: *mut u8 = std::ptr::null_mut();
+        if header.kind == Kind::Ask {
+            let mut reply = io.links.spare.take();
+            reply.extend_from_slice(&Header { kind: Kind::Reply, ..header }.encode());
+            reply.resize(UNIT + header.fetched, 0);
+            room = reply.as_mut_ptr().wrapping_add(UNIT);
+            self.replies.push_back((u64::MAX, reply));
+        }
+        let mut left = header.fetched;
+        let mut fetch = |len: usize| {
+            left = left.checked_sub(len).ok_or_else(|| malformed("more fetches than it states"))?;
+            Ok::<_, oxshmem_core::Error>(room.wrapping_add(header.fetched - left - len))
+        };
+        let mine = |found: Result<Option<Local>>| {
+            found?.ok_or_else(|| error!(OutOfBounds, "PE {me} holds no copy of that segment"))
+        };
+        let (pipeline, pe, ch) = (&mut self.pipeline, self.pe, self.channel);
+        while !body.is_empty() {
+            let Command { at, action, loose } = wire::decode(&mut body)?;
+            let place = |len| mine(locate(segments, at, len, me));
+            // SAFETY: each address has been checked against a segment, which stays mapped, and each
+            // fetch against the reply, which is kept until its steps are done.
+            unsafe {
+                match action {
+                    Action::Put(data) => {
+                        pipeline.store(io, place(data.len())?, data.as_ptr(), data.len(), loose)?;
+                    }
+                    Action::Atomic { amo, fetch: fetches } => {
+                        let word = mine(locate_word(segments, at, amo, me))?;
+                        let result = fetches.then(|| fetch(amo.width.bytes())).transpose()?;
+                        pipeline.atomic(io, word, amo, result, loose)?;
+                    }
+                    Action::Get(len) => {
+                        pipeline.copy(io, Local::host(fetch(len)?), place(len)?, len, loose)?;
+                    }
+                    Action::BulkPut(len) => {
+                        let route = Route::Receive { to: place(len)?, from: Wire::puts(pe, ch) };
+                        pipeline.transfer(route, len, loose);
+                    }
+                    Action::BulkGet(len) => {
+                        let route = Route::Send { to: Wire::gets(pe, ch), from: place(len)? };
+                        pipeline.transfer(route, len, loose);
+                    }
+                }
+            }
+        }
+        if left != 0 {
+            return Err(malformed("fewer fetches than it states"));
+        }
+        if let (Kind::Ask, Some((step, _))) = (header.kind, self.replies.back_mut()) {
+            *step = pipeline.end();
+        }
+        Ok(())
+    }
+
+    /// Carries on, and sends the replies that are ready. Gives whether anything moved.
+    pub fn advance(&mut self, io: &mut Io) -> Result<bool> {
+        let moved = !self.pipeline.is_idle() && self.pipeline.advance(io)?;
+        while self.replies.front().is_some_and(|(step, _)| *step <= self.pipeline.done()) {
+            let (_, reply) = self.replies.pop_front().expect("it has a front");
+            io.links.send(self.pe, reply)?;
+        }
+        Ok(moved)
+    }
+}

@@ -1,0 +1,206 @@
+//! The format of messages between PEs, which all have one byte order.
+//!
+//! A request is a [`Header`] and a run of commands. A command is 16 bytes: a code in the top byte of
+//! a symmetric address, then a value or a length. Two kinds carry more, in multiples of 16 bytes. A
+//! reply is a header and the bytes that the request fetched, in order.
+
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::copy::copy;
+use oxshmem_core::segment::Addr;
+use oxshmem_core::{Error, Result, error};
+
+use crate::op::{ALL_CHANNELS, Channel, INLINE_BYTES};
+
+/// The size of a header, and of a command.
+pub const UNIT: usize = 16;
+/// The size of the longest message.
+pub const MESSAGE_BYTES: usize = 32 << 10;
+/// Bulk data follows its command in pieces of this size.
+pub const FRAGMENT_BYTES: usize = 1 << 20;
+
+/// Codes 1 to 8 are puts of that many bytes, held in the value.
+const PUT: u8 = 9;
+const GET: u8 = 10;
+const BULK_PUT: u8 = 11;
+const BULK_GET: u8 = 12;
+/// With [`FETCH`], [`WIDE`] and an [`AtomicOp`] in the low four bits.
+const ATOMIC: u8 = 0x40;
+const FETCH: u8 = 0x20;
+const WIDE: u8 = 0x10;
+/// The command need not wait for the one before it.
+const LOOSE: u8 = 0x80;
+
+/// What a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Commands that need no reply.
+    Tell = 1,
+    /// Commands to reply to, once they and all before them are complete.
+    Ask = 2,
+    /// The reply to an `Ask`.
+    Reply = 3,
+}
+
+/// The start of every message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    pub channel: Channel,
+    /// How many bytes the request fetches.
+    pub fetched: usize,
+    /// The credit that the stream has used up to this request's end. The reply echoes it, so the
+    /// target keeps nothing about a stream that is at rest.
+    pub position: u64,
+}
+
+impl Header {
+    pub fn encode(self) -> [u8; UNIT] {
+        let first =
+            self.kind as u64 | u64::from(self.channel.0) << 16 | (self.fetched as u64) << 32;
+        bytemuck::cast([first, self.position])
+    }
+
+    /// Splits a message into its header and the rest.
+    pub fn decode(message: &[u8]) -> Result<(Self, &[u8])> {
+        let ([first, position], body) = words(message)?;
+        let kind = match first as u16 {
+            1 => Kind::Tell,
+            2 => Kind::Ask,
+            3 => Kind::Reply,
+            _ => return Err(malformed("an unknown kind")),
+        };
+        let (channel, fetched) = (Channel((first >> 16) as u16), (first >> 32) as usize);
+        let most = if kind == Kind::Tell { 0 } else { MESSAGE_BYTES - UNIT };
+        if usize::from(channel.0) >= ALL_CHANNELS || fetched > most {
+            return Err(malformed("a header out of range"));
+        }
+        Ok((Self { kind, channel, fetched, position }, body))
+    }
+}
+
+/// What a command does at its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action<'a> {
+    /// Stores these bytes.
+    Put(&'a [u8]),
+    /// Adds this many bytes to the reply.
+    Get(usize),
+    /// Receives this many bytes, which follow on the channel's tag.
+    BulkPut(usize),
+    /// Sends this many bytes back on the channel's other tag.
+    BulkGet(usize),
+    /// With `fetch`, adds the old value to the reply.
+    Atomic { amo: Amo, fetch: bool },
+}
+
+/// One decoded command. Its address is yet to be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Command<'a> {
+    pub at: Addr,
+    pub action: Action<'a>,
+    pub loose: bool,
+}
+
+/// Appends commands to a request.
+pub struct Writer<'a>(pub &'a mut Vec<u8>);
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn command(&mut self, code: u8, loose: bool, at: Addr, value: u64) {
+        let code = code | if loose { LOOSE } else { 0 };
+        let first = at.0 & (u64::MAX >> 8) | u64::from(code) << 56;
+        self.0.extend_from_slice(&bytemuck::cast::<_, [u8; UNIT]>([first, value]));
+    }
+
+    /// # Safety
+    /// `from` is readable for `len` bytes, which is from 1 to [`INLINE_BYTES`].
+    #[inline(always)]
+    pub unsafe fn put(&mut self, to: Addr, from: *const u8, len: usize, loose: bool) {
+        if len <= 8 {
+            let mut value = 0u64;
+            // SAFETY: the caller vouches for the source, and `value` holds eight bytes.
+            unsafe { copy((&raw mut value).cast(), from, len) };
+            return self.command(len as u8, loose, to, value);
+        }
+        self.command(PUT, loose, to, len as u64);
+        let start = self.0.len();
+        self.0.resize(start + len.next_multiple_of(UNIT), 0);
+        // SAFETY: the caller vouches for the source, and the room was just made.
+        unsafe { copy(self.0[start..].as_mut_ptr(), from, len) };
+    }
+
+    #[inline(always)]
+    pub fn atomic(&mut self, at: Addr, amo: Amo, fetch: bool, loose: bool) {
+        let wide = if amo.width == Width::Eight { WIDE } else { 0 };
+        let code = ATOMIC | wide | if fetch { FETCH } else { 0 } | amo.op as u8;
+        self.command(code, loose, at, amo.operand);
+        if amo.op == AtomicOp::CompareSwap {
+            self.0.extend_from_slice(&bytemuck::cast::<_, [u8; UNIT]>([amo.comparand, 0]));
+        }
+    }
+
+    pub fn get(&mut self, from: Addr, len: usize, loose: bool) {
+        self.command(GET, loose, from, len as u64);
+    }
+
+    pub fn bulk_put(&mut self, to: Addr, len: usize, loose: bool) {
+        self.command(BULK_PUT, loose, to, len as u64);
+    }
+
+    pub fn bulk_get(&mut self, from: Addr, len: usize, loose: bool) {
+        self.command(BULK_GET, loose, from, len as u64);
+    }
+}
+
+/// Takes the first command off `body`.
+#[inline(always)]
+pub fn decode<'a>(body: &mut &'a [u8]) -> Result<Command<'a>> {
+    let ([first, value], mut rest) = words(body)?;
+    let code = (first >> 56) as u8;
+    let len = |most: usize| {
+        let len = usize::try_from(value).ok().filter(|len| (1..=most).contains(len));
+        len.ok_or_else(|| malformed("a length out of range"))
+    };
+    let action = match code & !LOOSE {
+        len @ 1..=8 => Action::Put(&body[8..][..usize::from(len)]),
+        PUT => {
+            let len = len(INLINE_BYTES)?;
+            let data;
+            (data, rest) =
+                rest.split_at_checked(len.next_multiple_of(UNIT)).ok_or_else(cut_short)?;
+            Action::Put(&data[..len])
+        }
+        GET => Action::Get(len(INLINE_BYTES)?),
+        BULK_PUT => Action::BulkPut(len(usize::MAX)?),
+        BULK_GET => Action::BulkGet(len(usize::MAX)?),
+        ATOMIC.. => {
+            let op =
+                AtomicOp::from_code(code & 0xf).ok_or_else(|| malformed("an unknown atomic"))?;
+            let width = if code & WIDE == 0 { Width::Four } else { Width::Eight };
+            let mut amo = Amo::new(op, width, value);
+            if op == AtomicOp::CompareSwap {
+                ([amo.comparand, _], rest) = words(rest)?;
+            }
+            Action::Atomic { amo, fetch: code & FETCH != 0 }
+        }
+        _ => return Err(malformed("an unknown command")),
+    };
+    *body = rest;
+    Ok(Command { at: Addr(first & (u64::MAX >> 8)), action, loose: code & LOOSE != 0 })
+}
+
+#[inline(always)]
+fn words(bytes: &[u8]) -> Result<([u64; 2], &[u8])> {
+    let (unit, rest) = bytes.split_first_chunk::<UNIT>().ok_or_else(cut_short)?;
+    Ok((bytemuck::cast(*unit), rest))
+}
+
+#[cold]
+fn cut_short() -> Error {
+    malformed("a missing end")
+}
+
+#[cold]
+pub fn malformed(what: &str) -> Error {
+    error!(Transport, "a message has {what}; check that every PE runs the same build of oxshmem")
+}
