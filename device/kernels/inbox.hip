@@ -24,10 +24,12 @@ extern "C" __global__ void oxshmem_drain(State *state, u64 launch) {
         port::spin();
       }
       if (now - start > life_limit && busy != start) return from;
-      return to;
+      return least<u64>(to, from + inbox_slots / 4);
     });
     if (to == from) break;
-    drain(state->pinned, from, to, false, block);
+    for (u64 at = from; at < to; at += block.size())
+      execute(state->pinned, at, least<u64>(to - at, block.size()), at == from, block);
+    publish(state->pinned, to, false, block);
     from = to;
     busy = port::nanoseconds();
   }

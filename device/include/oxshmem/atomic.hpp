@@ -19,7 +19,7 @@ OXSHMEM_INLINE T atomic_at(const Context &ctx, Route at, int pe, Amo op, u32 how
     return bit_cast<T>(apply(op, at.pointer<W>(), bit_cast<W>(operand), bit_cast<W>(comparand)));
   how |= u32(op) | (sizeof(T) == 8 ? amo_wide : 0);
   return from_bits<T>(
-      offload_atomic(ctx.state_, ctx.ring_, at, pe, how, to_bits(operand), to_bits(comparand)));
+      port::far(offload_atomic)(ctx.state_, ctx.ring_, at, pe, how, to_bits(operand), to_bits(comparand)));
 }
 
 template <class T> OXSHMEM_INLINE Route word_route(const Context &ctx, Call call, const T *at, int pe) {

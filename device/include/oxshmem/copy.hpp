@@ -71,7 +71,7 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   else if (bytes <= size * 16 && (u64(to) | u64(from) | bytes) % 16 == 0)
     copy_words<Vector>(to, from, bytes, rank, size);
   else
-    copy_long(to, from, bytes, rank, size);
+    port::far(copy_long)(to, from, bytes, rank, size);
 }
 
 } // namespace oxshmem::detail

@@ -71,32 +71,39 @@ OXSHMEM_INLINE u64 posted(State *state, u64 drained) {
   return news.low;
 }
 
-// Executes deliveries `from` to `to`, one a thread. Those of one phase run in parallel.
+// Executes `count` deliveries from number `from`, one a thread. Those of one phase run in parallel.
+// `fenced` says that all earlier ones are visible already.
 template <class Scope>
-OXSHMEM_INLINE void drain(Pinned *pinned, u64 from, u64 to, bool waiter, Scope scope) {
-  auto phase_of = [&](u64 n) {
+OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Scope scope) {
+  u32 slot = (from + least(scope.rank(), count - 1)) % inbox_slots;
+  auto phase_of = [&](u32 n) {
     return u32(port::load(&pinned->inbox[n % inbox_slots].where.high) >> 32);
   };
-  u32 phase = phase_of(from);
-  for (u32 count; from != to; from += count) {
-    count = least<u64>(scope.size(), to - from);
-    u32 slot = (from + least(scope.rank(), count - 1)) % inbox_slots;
-    Pair where = port::load_pair(&pinned->inbox[slot].where);
-    Pair what = port::load_pair(&pinned->inbox[slot].what);
-    u32 last = phase_of(from + count - 1);
-    for (;; ++phase) {
-      bool mine = scope.rank() < count && u32(where.high >> 32) == phase;
-      if (mine) deliver(where, what, &pinned->fetched[slot]);
-      if (phase == last) break;
-      lead(scope, [] { port::fence(); });
-    }
+  Pair where = port::load_pair(&pinned->inbox[slot].where);
+  Pair what = port::load_pair(&pinned->inbox[slot].what);
+  u32 first = phase_of(from), last = phase_of(from + count - 1) | 1;
+  u32 mine = scope.rank() < count ? u32(where.high >> 32) | 1 : 0;
+  if (first & 1 && !fenced) lead(scope, [] { port::fence(); });
+  OXSHMEM_NO_UNROLL
+  for (u32 phase = first | 1;; phase += 2) {
+    if (mine == phase) deliver(where, what, &pinned->fetched[slot]);
+    if (phase == last) break;
+    lead(scope, [] { port::fence(); });
   }
-  lead(scope, [&] { port::store_release(&pinned->drained.word, to << 1 | waiter); });
+}
+
+template <class Scope> OXSHMEM_INLINE void publish(Pinned *pinned, u64 drained, bool waiter, Scope scope) {
+  lead(scope, [&] { port::store_release(&pinned->drained.word, drained << 1 | waiter); });
+}
+
+OXSHMEM_OUTLINE void execute_in_wave(Pinned *pinned, u32 from, u32 count, bool fenced, Wave lanes) {
+  execute(pinned, from, count, fenced, lanes);
 }
 
 // Drains a little, if nobody else is at it, with the lanes that happen to wait together.
-OXSHMEM_INLINE void serve_inbox(State *state) {
-  constexpr u64 busy = ~u64(0), rounds = 8;
+OXSHMEM_OUTLINE void serve_inbox(State *state) {
+  constexpr u64 busy = ~u64(0);
+  constexpr u32 rounds = 8;
   u64 *claim = &state->inbox.word;
   Wave lanes = Wave::active();
   u64 from = lanes.once([&] {
@@ -105,9 +112,13 @@ OXSHMEM_INLINE void serve_inbox(State *state) {
     return free && port::compare_swap(claim, word, word | inbox_held) == word ? word >> 2 : busy;
   });
   if (from == busy) return;
-  u64 to = least(lanes.once([&] { return posted(state, from); }), from + rounds * lanes.size());
-  if (to != from) drain(state->pinned, from, to, true, lanes);
-  if (lanes.rank() == 0) port::fetch_add(claim, ((to - from) << 2) - inbox_held);
+  u32 count = least(lanes.once([&] { return u32(posted(state, from) - from); }), rounds * lanes.size());
+  OXSHMEM_NO_UNROLL
+  for (u32 done = 0; done < count; done += lanes.size())
+    port::far(execute_in_wave)(state->pinned, from + done, least(count - done, lanes.size()),
+                               !done, lanes);
+  if (count) publish(state->pinned, from + count, true, lanes);
+  if (lanes.rank() == 0) port::fetch_add(claim, (u64(count) << 2) - inbox_held);
 }
 
 } // namespace oxshmem::detail

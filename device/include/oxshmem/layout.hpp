@@ -58,7 +58,7 @@ struct alignas(128) Line { u64 word; };
 
 // A store or an atomic that this GPU is to execute for someone else.
 struct Delivery {
-  Pair where; // the address; operation (8), bytes (8), fetches (16), phase (32)
+  Pair where; // the address; operation (8), bytes (8), fetches (16), opens its phase, phase (31)
   Pair what;  // operand and comparand
 };
 

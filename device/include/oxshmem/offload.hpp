@@ -46,46 +46,55 @@ struct Crew {
         waves((scope.size() + wave_size - 1) / wave_size) {}
 };
 
+using Staging = Cell<staging_cells>;
+
+OXSHMEM_OUTLINE u32 claim_staging(State *state) {
+  Staging cell = Staging::claim(state, &state->staging);
+  // A put passes its cell on before the proxy has read it.
+  port::far(await_answer)(state, &state->pinned->staged[cell.index()], cell.stamp_before());
+  return cell.use;
+}
+
 // Moves one piece through pinned memory. The lanes do the copy, so `local` can be any memory.
-OXSHMEM_INLINE void stage(State *state, u32 ring, bool put, u64 address, u32 pe, char *local,
-                          u32 bytes, Wave lanes) {
-  using Staging = Cell<staging_cells>;
-  auto exchange = [&](Staging cell) {
-    Command command{put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
-    command.use_cell(cell.use);
-    port::far(send)(state, ring, command);
-  };
-  Staging cell{lanes.once([&] {
-    Staging cell = Staging::claim(state, &state->staging);
-    const Pair *answer = &state->pinned->staged[cell.index()];
-    // A put passes its cell on before the proxy has read it.
-    await_answer(state, answer, cell.stamp_before());
-    if (!put) exchange(cell), await_answer(state, answer, cell.stamp());
-    return cell.use;
-  })};
-  char *staging = reinterpret_cast<char *>(state->pinned->staging[cell.index()]);
-  copy(put ? staging : local, put ? local : staging, bytes, lanes);
+template <bool Put>
+OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes,
+                           Wave lanes) {
+  Staging cell{lanes.once([&] { return port::far(claim_staging)(state); })};
+  auto staging = [&] { return state->pinned->staging[cell.index()]; };
+  if (Put) copy(staging(), local, bytes, lanes);
   lead(lanes, [&] {
-    port::release();
-    if (put) exchange(cell);
+    Command command{Put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
+    command.use_cell(cell.use);
+    if (Put) port::release();
+    port::far(send)(state, ring, command);
+    if (!Put) port::far(await_answer)(state, &state->pinned->staged[cell.index()], cell.stamp());
+  });
+  if (!Put) copy(local, staging(), bytes, lanes);
+  lead(lanes, [&] {
+    if (!Put) port::release();
     cell.pass_on(&state->staging);
   });
 }
 
 constexpr u32 transfer_puts = 1, transfer_blocks = 2;
 
-OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u32 how, Route remote, u32 pe,
-                                      char *local, size_t bytes, Crew crew) {
+template <u32 How>
+OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, Route remote, u32 pe, char *local,
+                                      size_t bytes, Crew crew) {
   // Above this for each lane, the copy engine is faster than the lanes.
   constexpr size_t lane_bytes = 4096;
-  bool put = how & transfer_puts, blocks = how & transfer_blocks;
+  constexpr bool put = How & transfer_puts, blocks = How & transfer_blocks;
   Wave lanes(crew.lanes);
   bool leader = crew.wave == 0 && lanes.rank() == 0;
   if (put && bytes <= 16) {
     if (!leader) return;
     u64 low = 0, high = 0;
-    for (u32 i = 0; i < bytes; ++i) (i < 8 ? low : high) |= u64(u8(local[i])) << i % 8 * 8;
-    return offload_store(state, ring, remote, pe, bytes, low, high);
+    OXSHMEM_NO_UNROLL
+    for (u32 i = 0; i < bytes; ++i) {
+      u64 byte = u64(u8(local[i])) << i % 8 * 8;
+      low |= i < 8 ? byte : 0, high |= i < 8 ? 0 : byte;
+    }
+    return port::far(offload_store)(state, ring, remote, pe, bytes, low, high);
   }
   // A get into the heap can finish without the caller, whatever its size.
   u32 width = crew.waves > 1 ? wave_size : lanes.size();
@@ -101,14 +110,15 @@ OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u32 how, Route rem
       post(state, ring, remote, pe, command);
   } else if (!put && bytes <= 8) {
     if (!leader) return;
-    u64 value = offload_load(state, ring, remote, pe, bytes);
+    u64 value = port::far(offload_load)(state, ring, remote, pe, bytes);
+    OXSHMEM_NO_UNROLL
     for (u32 i = 0; i < bytes; ++i) local[i] = char(value >> i * 8);
   } else {
     size_t at = size_t(crew.wave) * staging_bytes;
     if (at >= bytes) return;
     for (; at < bytes; at += size_t(crew.waves) * staging_bytes) {
       u32 piece = least<size_t>(staging_bytes, bytes - at);
-      stage(state, ring, put, remote.address() + at, pe, local + at, piece, lanes);
+      port::far(stage<put>)(state, ring, remote.address() + at, pe, local + at, piece, lanes);
     }
     if (put && remote.must_settle() && lanes.rank() == 0) port::far(ask)(state, ring, {Kind::Quiet, 0, pe});
   }

@@ -27,14 +27,14 @@ OXSHMEM_OUTLINE void offload_quiet_pe(State *state, u32 ring, int pe) {
 template <class Scope = Thread> OXSHMEM_INLINE void fence(const Context &ctx, Scope scope = {}) {
   detail::lead(scope, [&] {
     port::fence();
-    if (ctx.remote_) detail::offload_fence(ctx.state_, ctx.ring_);
+    if (ctx.remote_) port::far(detail::offload_fence)(ctx.state_, ctx.ring_);
   });
 }
 
 /// Waits until earlier operations are complete, and their data visible everywhere.
 template <class Scope = Thread> OXSHMEM_INLINE void quiet(const Context &ctx, Scope scope = {}) {
   detail::lead(scope, [&] {
-    if (ctx.remote_) detail::offload_quiet(ctx.state_, ctx.ring_);
+    if (ctx.remote_) port::far(detail::offload_quiet)(ctx.state_, ctx.ring_);
     port::full_fence();
   });
 }
@@ -45,7 +45,7 @@ OXSHMEM_INLINE void pe_quiet(const Context &ctx, const int *pes, size_t count, S
   detail::lead(scope, [&] {
     for (size_t i = 0; i < count; ++i)
       if (u32(pes[i] - ctx.first_) >= ctx.near_)
-        detail::offload_quiet_pe(ctx.state_, ctx.ring_, pes[i]);
+        port::far(detail::offload_quiet_pe)(ctx.state_, ctx.ring_, pes[i]);
     port::full_fence();
   });
 }

@@ -25,7 +25,7 @@ OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes) {
 }
 
 // Waits until the slot of `ticket` is free. Only threads near the front read the proxy's position.
-OXSHMEM_INLINE void await_slot(State *state, u32 ring, u64 ticket) {
+OXSHMEM_OUTLINE void await_slot(State *state, u32 ring, u64 ticket) {
   u64 *known = &state->rings[ring].consumed.word;
   await_proxy(state, [&] {
     u64 consumed = port::load_acquire(known);
@@ -49,7 +49,8 @@ OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
     left &= ~lanes.lanes();
     if (!mine) continue;
     ticket = take(&state->rings[ring].tickets.word, lanes);
-    await_slot(state, ring, ticket);
+    if (ticket >= port::load_acquire(&state->rings[ring].consumed.word) + ring_slots)
+      port::far(await_slot)(state, ring, ticket);
     u64 lap = ticket & ring_slots ? 0 : top;
     u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
     Ring *slots = &state->pinned->rings[ring];
@@ -58,6 +59,10 @@ OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
     port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
   }
   return ticket;
+}
+
+OXSHMEM_OUTLINE void await_lap(State *state, const u32 *lap, u32 stamp) {
+  await_proxy(state, [&] { return port::load_acquire(lap) == stamp; });
 }
 
 // One use of a cell. The proxy answers it by writing the use's stamp.
@@ -70,15 +75,16 @@ template <u32 Cells> struct Cell {
 
   static OXSHMEM_INLINE Cell claim(State *state, Pool<Cells> *pool) {
     Cell cell{u32(take(&pool->next.word, Wave::active()))};
-    await_proxy(state,
-                [&] { return port::load_acquire(&pool->laps[cell.index()]) == cell.stamp_before(); });
+    const u32 *lap = &pool->laps[cell.index()];
+    if (port::load_acquire(lap) != cell.stamp_before())
+      port::far(await_lap)(state, lap, cell.stamp_before());
     return cell;
   }
   OXSHMEM_INLINE void pass_on(Pool<Cells> *pool) const { port::store(&pool->laps[index()], stamp()); }
 };
 
 // Waits for the answer stamped `stamp`, and gives its value.
-OXSHMEM_INLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
+OXSHMEM_OUTLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
   u64 low = 0, high = 0;
   await_proxy(state, [&] {
     Pair answer = port::load_pair(at);
@@ -95,7 +101,7 @@ OXSHMEM_OUTLINE u64 ask(State *state, u32 ring, Command command) {
   bool quiets_all = Kind(command.first >> 56 & 15) == Kind::Quiet && command.second == every_pe;
   command.use_cell(cell.use);
   u64 ticket = port::far(send)(state, ring, command);
-  u64 value = await_answer(state, &state->pinned->replies[cell.index()], cell.stamp());
+  u64 value = port::far(await_answer)(state, &state->pinned->replies[cell.index()], cell.stamp());
   cell.pass_on(&state->replies);
   if (quiets_all) port::raise(&state->rings[ring].quieted.word, ticket + 1);
   return value;

@@ -17,7 +17,7 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
   char *local = const_cast<char *>(static_cast<const char *>(local_));
   Route to = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe);
   if (!to.mapped())
-    offload_transfer(ctx.state_, ctx.ring_, How, to, pe, local, bytes, scope);
+    port::far(offload_transfer<How>)(ctx.state_, ctx.ring_, to, pe, local, bytes, scope);
   else if (put)
     copy<Align>(to.pointer<char>(), local, bytes, scope);
   else
@@ -71,7 +71,7 @@ OXSHMEM_INLINE void strided(const Context &ctx, const T *remote, const T *local,
 
 // Reads one word by a route that is known. `acquire` orders later reads after it.
 template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe, bool acquire) {
-  if (!from.mapped()) return from_bits<T>(offload_load(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
+  if (!from.mapped()) return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
   const Bits<T> *at = from.pointer<Bits<T>>();
   return bit_cast<T>(acquire ? port::load_acquire(at) : port::load(at));
 }
@@ -117,7 +117,7 @@ OXSHMEM_INLINE void p(const Context &ctx, T *dest, detail::Exactly<T> value, int
     if (to.mapped())
       port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
     else
-      offload_store(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
+      port::far(offload_store)(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
   } else {
     put(ctx, dest, &value, 1, pe);
   }

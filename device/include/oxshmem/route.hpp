@@ -78,7 +78,7 @@ OXSHMEM_INLINE Route near_route(const Context &ctx, const void *at, int pe) {
 OXSHMEM_INLINE Route route(const Context &ctx, Call call, const void *at, size_t bytes, int pe,
                            u32 align = 1) {
   if (is_near(ctx, at, bytes, pe)) return near_route(ctx, at, pe);
-  return look_up(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align);
+  return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align);
 }
 
 // The size of `count` elements, or one too large for any heap if that overflows.

@@ -38,10 +38,10 @@ OXSHMEM_OUTLINE void forget_wait(State *state, u32 record) {
   port::store_release(&state->waits[record], 0u);
 }
 
+// Keeps the wait's books, and gives their new word.
 OXSHMEM_OUTLINE u64 linger(State *state, u64 began, u32 what, const void *address, u64 wanted,
                            u64 seen) {
   constexpr u64 doze_after = 100'000, record_after = 20'000'000;
-  serve_inbox(state);
   if (port::load(&state->failed.word)) port::end_thread();
   u64 now = port::nanoseconds();
   if (!began) return now & ~record_mask;
@@ -78,9 +78,10 @@ OXSHMEM_INLINE bool spin_until(State *state, u32 patience, Awaited awaited, Read
     if (__builtin_expect(polls & patience, 1)) continue;
     u32 what = u32(awaited.call) | u32(awaited.cmp) << 8;
     began = port::far(linger)(state, began, what, awaited.address, awaited.wanted, seen);
+    port::far(serve_inbox)(state);
     if (limit != forever && port::nanoseconds() - (began & ~record_mask) >= limit) break;
   }
-  if (__builtin_expect(began & record_mask, 0)) forget_wait(state, (began & record_mask) - 1);
+  if (__builtin_expect(began & record_mask, 0)) port::far(forget_wait)(state, (began & record_mask) - 1);
   return arrived;
 }
 
@@ -89,7 +90,9 @@ OXSHMEM_INLINE bool spin_until(State *state, u32 patience, Awaited awaited, Read
 OXSHMEM_INLINE void glance(const Context &ctx) {
   port::spin();
   u32 random = u32(port::nanoseconds()) * 0x9e3779b1u >> 24;
-  if (!(random & patience(ctx))) port::far(linger)(ctx.state_, 0, 0, nullptr, 0, 0);
+  if (random & patience(ctx)) return;
+  port::far(linger)(ctx.state_, 0, 0, nullptr, 0, 0);
+  port::far(serve_inbox)(ctx.state_);
 }
 
 } // namespace detail
