@@ -1,5 +1,6 @@
 //! Everything that calls MPI.
 
+mod farewell;
 mod messages;
 mod network;
 mod session;
@@ -31,6 +32,16 @@ fn failure(function: &str, code: c_int) -> Error {
     // SAFETY: the buffer has the length that the standard asks for.
     unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
     error!(Transport, "{function} failed: {}", until_nul(&text))
+}
+
+/// MPI's whole account of its version.
+fn version() -> Option<String> {
+    // SAFETY: this may be called at any time, and the buffer has the length that it asks for.
+    unsafe {
+        let mut text = vec![0u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
+        call!(MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0)).ok()?;
+        Some(until_nul(&text))
+    }
 }
 
 fn until_nul(text: &[u8]) -> String {

@@ -8,7 +8,7 @@ use ::mpi::ffi;
 use oxshmem_core::{Result, error};
 use parking_lot::Mutex;
 
-use super::{byte, call, until_nul};
+use super::{byte, call, version};
 
 /// The process that must finalize MPI at its exit, or 0. A forked child must not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -108,12 +108,7 @@ impl Network {
 
     /// MPI's name and version, without starting it.
     pub fn library() -> Option<String> {
-        // SAFETY: this may be called at any time, and the buffer has the length that it asks for.
-        let text = unsafe {
-            let mut text = vec![0u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
-            call!(MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0)).ok()?;
-            until_nul(&text)
-        };
+        let text = version()?;
         let words = text.split([',', '\n']).next()?.split_whitespace();
         Some(words.filter(|word| *word != "Version:").collect::<Vec<_>>().join(" "))
     }

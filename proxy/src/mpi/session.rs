@@ -31,8 +31,7 @@ impl Session {
             level >= ffi::RSMPI_THREAD_MULTIPLE
         };
         let wish = Settings::from_env()?.transport.unwrap_or(Transport::Auto);
-        let rdma = wish == Transport::Auto && has_rdma();
-        let ranks = network.allgather(&[threaded.into(), wish as u8, rdma.into()])?;
+        let ranks = network.allgather(&[threaded.into(), wish as u8, has_rdma().into()])?;
         let all = |field: usize, value: u8| ranks.chunks(3).all(|rank| rank[field] == value);
         if !all(0, 1) {
             return Err(error!(
@@ -45,9 +44,12 @@ impl Session {
         if !all(1, wish as u8) {
             return Err(error!(Setting, "OXSHMEM_TRANSPORT must be the same on every PE"));
         }
+        if !all(2, 1) {
+            super::farewell::arrange(&network)?;
+        }
         let insist = wish == Transport::Windows;
         let link = Box::new(Messages::new(network.comm)?);
-        let windows = AtomicBool::new(insist || all(2, 1));
+        let windows = AtomicBool::new(insist || wish == Transport::Auto && all(2, 1));
         Ok((Self { network: Mutex::new(Some(network)), windows, insist }, link))
     }
 
