@@ -1,5 +1,7 @@
 //! The progress engine: every stream of one PE, and the turn that moves them all on.
 
+#[cfg(test)]
+mod fuzz;
 mod submit;
 
 use std::fmt::Write;
@@ -245,7 +247,7 @@ impl Engine {
         handled.map_err(|error| error.context(format_args!("PE {} refused PE {pe}", self.me)))
     }
 
-    pub fn handle(&mut self, pe: usize, message: &[u8], turn: &mut Turn) -> Result<()> {
+    fn handle(&mut self, pe: usize, message: &[u8], turn: &mut Turn) -> Result<()> {
         let (header, body) = Header::decode(message)?;
         if header.kind == Kind::Reply {
             turn.exchanged = true;

@@ -1,0 +1,191 @@
+//! Property tests of the decoder: what is written is read back, and no message, however damaged, makes
+//! the target panic or touch a byte outside its segment.
+
+use std::sync::Arc;
+
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::segment::{Addr, MemoryKind, Segments};
+use oxshmem_core::{ErrorKind, Result};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use super::{Engine, Turn};
+use crate::link::{Buffers, Link, Links, Wire};
+use crate::op::{Channel, INLINE_BYTES};
+use crate::wire::{Action, Command, Header, Kind, Writer, decode};
+
+const SEGMENT_BYTES: usize = 4096;
+const GUARD_BYTES: usize = 2 * INLINE_BYTES;
+const GUARD: u8 = 0x5a;
+static DATA: [u8; INLINE_BYTES] = [1; INLINE_BYTES];
+
+/// A peer that takes everything and sends ones, and checks that transfers stay in the segment.
+struct Peer(usize);
+
+impl Peer {
+    fn check(&self, at: *mut u8, len: usize) {
+        assert!(at.addr() >= self.0 && at.addr() - self.0 + len <= SEGMENT_BYTES);
+    }
+}
+
+impl Link for Peer {
+    fn send(&mut self, _: usize, message: Vec<u8>, _: &mut Buffers) -> Result<()> {
+        let (header, body) = Header::decode(&message)?;
+        assert_eq!((header.kind, header.fetched), (Kind::Reply, body.len()));
+        Ok(())
+    }
+
+    fn receive(&mut self, _: &mut Vec<u8>) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    fn advance(&mut self, _: &mut Buffers) -> Result<bool> {
+        Ok(false)
+    }
+
+    unsafe fn start_send(&mut self, _: Wire, from: *mut u8, len: usize, _: bool) -> Result<u64> {
+        self.check(from, len);
+        Ok(0)
+    }
+
+    unsafe fn start_receive(&mut self, to: *mut u8, _: Wire, len: usize) -> Result<u64> {
+        self.check(to, len);
+        Ok(0)
+    }
+
+    fn has_arrived(&mut self, _: Wire) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn is_done(&mut self, _: u64) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Gives `message` to a fresh target, runs it to the end, and checks the guards.
+fn serve(message: &[u8]) -> Result<()> {
+    let mut memory = vec![u64::from_ne_bytes([GUARD; 8]); (2 * GUARD_BYTES + SEGMENT_BYTES) / 8];
+    let base = memory.as_mut_ptr().expose_provenance() + GUARD_BYTES;
+    let segments = Arc::new(Segments::default());
+    // SAFETY: the memory outlives the engine.
+    unsafe { segments.add(MemoryKind::Host, [base, 0].into())?.grow(SEGMENT_BYTES) };
+    let near = Box::new(Peer(base));
+    let links = Links { node: vec![0, 1], near, far: None, spare: Buffers::default() };
+    let mut engine = Engine::new(0, 2, segments, links);
+    let result = engine.handle(1, message, &mut Turn::default());
+    while result.is_ok() && engine.turn()?.busy {}
+    let (before, rest) = bytemuck::cast_slice::<_, u8>(&memory).split_at(GUARD_BYTES);
+    assert!(before == [GUARD; GUARD_BYTES] && rest[SEGMENT_BYTES..] == [GUARD; GUARD_BYTES]);
+    result
+}
+
+/// Commands at addresses inside the segment, across its end, and in a segment that does not exist.
+fn commands() -> impl Strategy<Value = Vec<Command<'static>>> {
+    let len = prop_oneof![6 => 1..=24usize, 1 => 1..=INLINE_BYTES];
+    let action = (0..5u8, len, 0..AtomicOp::ALL.len(), any::<(bool, bool, u64, u64)>()).prop_map(
+        |(kind, len, op, (wide, fetch, operand, comparand))| match kind {
+            0 => Action::Put(&DATA[..len]),
+            1 => Action::Get(len),
+            2 => Action::BulkPut(len),
+            3 => Action::BulkGet(len),
+            _ => {
+                let (op, width) =
+                    (AtomicOp::ALL[op], if wide { Width::Eight } else { Width::Four });
+                let comparand = if op == AtomicOp::CompareSwap { comparand } else { 0 };
+                Action::Atomic { amo: Amo { op, width, operand, comparand }, fetch }
+            }
+        },
+    );
+    let at = prop_oneof![
+        20 => (0..64usize).prop_map(|word| Addr::new(0, 8 * word)),
+        4 => (SEGMENT_BYTES - 16..SEGMENT_BYTES + 16).prop_map(|offset| Addr::new(0, offset)),
+        1 => (0..1u64 << 56).prop_map(Addr),
+    ];
+    let command = (at, action, any::<bool>());
+    vec(command.prop_map(|(at, action, loose)| Command { at, action, loose }), 0..4)
+}
+
+/// The bytes that a command touches, and those that it adds to the reply.
+fn sizes(command: &Command<'_>) -> (usize, usize) {
+    match command.action {
+        Action::Put(data) => (data.len(), 0),
+        Action::Get(len) => (len, len),
+        Action::BulkPut(len) | Action::BulkGet(len) => (len, 0),
+        Action::Atomic { amo, fetch } => {
+            (amo.width.bytes(), amo.width.bytes() * usize::from(fetch))
+        }
+    }
+}
+
+fn request(commands: &[Command<'_>]) -> Vec<u8> {
+    let fetched = commands.iter().map(|command| sizes(command).1).sum();
+    let header = Header { kind: Kind::Ask, channel: Channel(3), fetched, position: 1 };
+    let mut message = header.encode().to_vec();
+    let mut writer = Writer(&mut message);
+    for &Command { at, action, loose } in commands {
+        match action {
+            // SAFETY: the length is the slice's own.
+            Action::Put(data) => unsafe { writer.put(at, data.as_ptr(), data.len(), loose) },
+            Action::Get(len) => writer.get(at, len, loose),
+            Action::BulkPut(len) => writer.bulk_put(at, len, loose),
+            Action::BulkGet(len) => writer.bulk_get(at, len, loose),
+            Action::Atomic { amo, fetch } => writer.atomic(at, amo, fetch, loose),
+        }
+    }
+    message
+}
+
+/// Seeded. `PROPTEST_CASES` asks for a longer run.
+fn for_all<S: Strategy>(strategy: S, test: impl Fn(S::Value)) {
+    let cases = Config::default().cases.max(4000);
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let mut runner =
+        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::XorShift));
+    let result = runner.run(&strategy, |value| {
+        test(value);
+        Ok(())
+    });
+    result.unwrap();
+}
+
+#[test]
+fn commands_are_read_as_written_and_refused_exactly_when_out_of_place() {
+    for_all(commands(), |commands| {
+        let message = request(&commands);
+        let (_, mut body) = Header::decode(&message).unwrap();
+        for command in &commands {
+            assert_eq!(decode(&mut body).unwrap(), *command);
+        }
+        assert!(body.is_empty());
+        let refusal = commands.iter().find_map(|command| {
+            let (at, len) = (command.at.0 as usize, sizes(command).0);
+            if matches!(command.action, Action::Atomic { .. }) && at % len != 0 {
+                return Some(ErrorKind::InvalidArgument);
+            }
+            (at + len > SEGMENT_BYTES).then_some(ErrorKind::OutOfBounds)
+        });
+        assert_eq!(serve(&message).err().map(|error| error.kind()), refusal);
+    });
+}
+
+#[test]
+fn damaged_messages_stay_inside_the_segment() {
+    let damage = vec((any::<prop::sample::Index>(), any::<u8>()), 1..4);
+    for_all((commands(), damage, prop_oneof![Just(0), 0..40usize]), |(commands, damage, cut)| {
+        let mut message = request(&commands);
+        for (place, byte) in damage {
+            let place = place.index(message.len().min(96));
+            message[place] = byte;
+        }
+        message.truncate(message.len().saturating_sub(cut));
+        let served = serve(&message);
+        assert!(served.is_err() || message.len().is_multiple_of(16));
+    });
+}
+
+#[test]
+fn a_reply_to_nothing_is_refused() {
+    let reply = Header { kind: Kind::Reply, channel: Channel(0), fetched: 0, position: 1 };
+    assert_eq!(serve(&reply.encode()).unwrap_err().kind(), ErrorKind::Transport);
+}
