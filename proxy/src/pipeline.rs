@@ -14,9 +14,6 @@ use crate::seam::{GpuAction, GpuOp};
 use crate::staging::write_result;
 use crate::transfer::{Fragment, Io, Route};
 
-/// Fragments under way in one pipeline: enough to overlap two legs, and few enough that another
-/// stream's message is not queued long behind them.
-const DEPTH: usize = 4;
 /// Puts to GPU memory up to this size are made of stores, which beats starting a copy.
 const STORE_BYTES: usize = 256;
 
@@ -275,10 +272,12 @@ impl Pipeline {
             Step::Atomic(word, amo, result) => unsafe { apply(*word, *amo, *result) },
             Step::Move(step) => {
                 while step.started < step.len {
-                    if self.fragments == DEPTH || step.route.sends_at_once() && self.is_staging() {
+                    let len = step.route.fragment_bytes().min(step.len - step.started);
+                    if self.fragments >= step.route.depth(len)
+                        || step.route.sends_at_once() && self.is_staging()
+                    {
                         return Ok(false);
                     }
-                    let len = step.route.fragment_bytes().min(step.len - step.started);
                     let last = step.started + len == step.len;
                     // SAFETY: whoever queued the step vouched for its memory.
                     let fragment = unsafe { step.route.start(io, step.started, len, last) }?;

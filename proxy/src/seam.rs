@@ -100,7 +100,13 @@ impl Requests<'_> {
     #[inline(always)]
     pub unsafe fn submit(&mut self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {
         // SAFETY: the caller's promise is the engine's condition.
-        unsafe { self.0.submit(ch, pe, op) }
+        unsafe {
+            if self.0.append(ch, pe, op) {
+                Ok(Some(Ticket::DONE))
+            } else {
+                self.0.submit(ch, pe, op)
+            }
+        }
     }
 
     /// See [`Proxy::quiet`](crate::Proxy::quiet).

@@ -77,6 +77,17 @@ impl Route {
         }
     }
 
+    /// How many fragments of `len` bytes may be under way. Two keep a network busy, and more would hold
+    /// up other streams' messages; staging needs as many again for its other leg.
+    pub fn depth(&self, len: usize) -> usize {
+        let staged = match self {
+            Self::Copy { .. } => true,
+            Self::Send { from: local, .. } | Self::Receive { to: local, .. } => !local.is_host(),
+            Self::WindowPut { .. } | Self::WindowGet { .. } => false,
+        };
+        if staged || len <= FRAGMENT_BYTES / 2 { 4 } else { 2 }
+    }
+
     /// Whether its first leg is a send, which must not pass a fragment that is still being staged.
     pub fn sends_at_once(&self) -> bool {
         matches!(self, Self::Send { from, .. } if from.is_host())

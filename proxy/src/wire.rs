@@ -13,8 +13,8 @@ use crate::op::{ALL_CHANNELS, Channel, INLINE_BYTES};
 
 /// The size of a header, and of a command.
 pub const UNIT: usize = 16;
-/// The size of the longest message.
-pub const MESSAGE_BYTES: usize = 32 << 10;
+/// The size of the longest message: under the 64 KiB beyond which Open MPI waits for the receiver.
+pub const MESSAGE_BYTES: usize = 60 << 10;
 /// Bulk data follows its command in pieces of this size.
 pub const FRAGMENT_BYTES: usize = 1 << 20;
 

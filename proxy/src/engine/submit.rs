@@ -34,9 +34,39 @@ impl Engine {
         if self.ended { Err(error!(Ended, "the job has ended")) } else { Ok(()) }
     }
 
+    /// The fast path: adds a put of one word, or an atomic that fetches nothing, to a batch that is
+    /// open. Otherwise it changes nothing and gives `false`, and [`Engine::submit`] decides.
+    ///
+    /// # Safety
+    /// A put's source is readable.
+    #[inline(always)]
+    pub unsafe fn append(&mut self, ch: Channel, pe: usize, op: &Op) -> bool {
+        let (at, len) = match *op {
+            Op::Put { to, from, len: len @ 1..=8 } if from.is_host() => (to, len),
+            Op::Atomic { at, amo, result: None } if at.offset() & (amo.width.bytes() - 1) == 0 => {
+                (at, amo.width.bytes())
+            }
+            _ => return false,
+        };
+        let (Some(index), Some(segment)) = (self.find(ch, pe), self.segments.get(at.segment()))
+        else {
+            return false;
+        };
+        let stream = &mut self.streams[index as usize];
+        // A stream with an open batch has no direct steps under way, so messages are a right route.
+        let fits = !self.ended && at.offset() + len <= segment.backed() && stream.has_room(op);
+        if fits {
+            let run = Run::of(op).zip(self.channels[usize::from(ch.0)].fences);
+            let loose = run.is_some() && run == stream.run;
+            stream.run = run;
+            // SAFETY: the caller's promise.
+            let _ = unsafe { Self::add_inline(stream, index, op, at, loose) };
+        }
+        fits
+    }
+
     /// # Safety
     /// The operation's local memory is valid until its ticket is done.
-    #[inline(always)]
     pub unsafe fn submit(&mut self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {
         self.check_running()?;
         let index = match self.find(ch, pe) {
@@ -54,17 +84,11 @@ impl Engine {
                 return unsafe { self.put_signal(index, op, (to, len), signal, amo) };
             }
         };
-        let stream = &mut self.streams[index as usize];
+        let stream = &self.streams[index as usize];
         let run = Run::of(op).zip(self.channels[usize::from(ch.0)].fences);
         let loose = run.is_some() && run == stream.run;
         // SAFETY: the caller's promise.
-        let ticket = unsafe {
-            if mapped.is_none() && is_inline(op) && stream.has_room(op) {
-                Some(Self::add_inline(stream, index, op, at, loose))
-            } else {
-                self.route(index, op, at, mapped, loose)?
-            }
-        };
+        let ticket = unsafe { self.route(index, op, at, mapped, loose) }?;
         if ticket.is_some() {
             self.streams[index as usize].run = run;
         }
@@ -151,7 +175,6 @@ impl Engine {
 
     /// # Safety
     /// As for `submit`, and `at` has been checked.
-    #[inline(never)]
     unsafe fn route(
         &mut self,
         index: u32,

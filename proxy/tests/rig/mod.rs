@@ -57,6 +57,11 @@ impl Reach {
         };
         #[cfg(feature = "mpi")]
         if let Self::Mpi(transport) = self {
+            // Debian's Open MPI 4 has no windows between hosts, which `tests/network.rs` covers.
+            let old = Network::library().is_some_and(|name| name.starts_with("Open MPI v4"));
+            if transport == "windows" && old && std::env::var_os("HARNESS_HOSTS").is_some() {
+                return;
+            }
             return oxshmem_harness::Launch::mpirun(pes).env("OXSHMEM_TRANSPORT", transport).run(
                 || {
                     let network = Network::start().unwrap();
