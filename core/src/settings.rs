@@ -48,6 +48,8 @@ settings! {
         "Check every access against its allocation, and every collective's arguments. Default: 0.";
     gpu: usize = "OXSHMEM_GPU", number,
         "The GPU to use if the program has selected none. Default: by rank on the node.";
+    gpu_vendor: String = "OXSHMEM_GPU_VENDOR", vendor,
+        "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
 }
 
 /// Reads and parses one variable; unset or empty gives `None`.
@@ -104,4 +106,10 @@ pub fn switch(text: &str) -> Result<bool, String> {
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("expected 1 or 0".to_owned()),
     }
+}
+
+/// Parses the name of a GPU vendor.
+pub fn vendor(text: &str) -> Result<String, String> {
+    let name = Some(text.to_ascii_lowercase()).filter(|name| name == "amd" || name == "nvidia");
+    name.ok_or_else(|| "expected amd or nvidia".to_owned())
 }

@@ -1,1 +1,37 @@
 //! GPU runtimes, kernels and the device header of oxshmem.
+//!
+//! One interface, [`Gpu`], serves AMD (HSA and HIP) and NVIDIA (the CUDA driver). The runtimes are
+//! loaded at run time, so a program that uses this crate starts on a machine that has neither.
+//!
+//! Every type works from any thread, and leaves that thread's current context or device as it was.
+//! Addresses that a GPU uses are plain `usize` values.
+//!
+//! # Beside a kernel that spins
+//! A call that waits for the whole device deadlocks against a kernel that waits for the caller.
+//! Those calls are [`Gpu::synchronize`], [`Gpu::load`], and dropping a buffer, a registration, a
+//! [`DeviceProxy`] or a module. Streams, events, copies and launches never wait for other streams.
+
+mod backend;
+mod calls;
+mod cuda;
+mod device_proxy;
+mod discovery;
+mod gpu;
+mod image;
+mod library;
+mod memory;
+mod module;
+mod stream;
+
+pub use device_proxy::{DeviceProxy, Placement};
+pub use discovery::{Compiled, GpuInfo, Report, RuntimeReport, Vendor, report};
+pub use gpu::Gpu;
+pub use image::Image;
+pub use memory::{DeviceBuffer, DmaBuf, PinnedBuffer, PointerInfo, PointerKind, Registration};
+pub use module::{Argument, Function, Global, Grid, Module};
+pub use stream::{Event, Graph, Priority, Stream};
+
+/// The library's own kernels: one [`Image`] for each `kernels/NAME.hip`, named in upper case.
+pub mod kernels {
+    include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+}

@@ -1,0 +1,84 @@
+//! What each vendor supplies beyond [`Calls`]. Arguments are checked once, above these traits.
+
+use oxshmem_core::backing::Backing;
+use oxshmem_core::{Error, ErrorKind, Result};
+
+use crate::calls::{Calls, OUT_OF_MEMORY, Raw};
+use crate::{DmaBuf, Gpu, GpuInfo, PointerInfo};
+
+/// A vendor's loaded libraries, which have found at least one GPU.
+pub(crate) trait Runtime: Send + Sync {
+    fn calls(&self) -> &Calls;
+
+    /// The name and the meaning of a status from [`Runtime::calls`].
+    fn describe(&self, status: u32) -> String;
+
+    fn version(&self) -> String;
+
+    fn gpus(&self) -> &[GpuInfo];
+
+    /// Each optional feature that is off, and why.
+    fn features_off(&self) -> Vec<String>;
+
+    /// The GPU that the program has selected on this thread.
+    fn selected(&self) -> Result<Option<usize>>;
+
+    /// This thread's current context or device.
+    fn current(&self) -> Result<Raw>;
+
+    /// Sets what [`Runtime::current`] gives.
+    fn set_current(&self, context: Raw) -> Result<()>;
+
+    fn open(&'static self, ordinal: usize) -> Result<Box<dyn Backend>>;
+
+    /// Turns the status of `call` into a `Result`.
+    fn check(&self, call: &str, status: u32) -> Result<()> {
+        let kind = match status {
+            0 => return Ok(()),
+            OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Gpu,
+        };
+        Err(Error::new(kind, format!("{call} failed: {}", self.describe(status))))
+    }
+}
+
+/// Host memory under its two addresses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mapped {
+    pub host: usize,
+    pub device: usize,
+}
+
+/// One open GPU. It is the thread's current one during every call, and no size is zero.
+pub(crate) trait Backend: Send + Sync {
+    /// What [`Runtime::set_current`] takes for this GPU.
+    fn context(&self) -> Raw;
+
+    fn backing(&self, gpu: &Gpu) -> Result<Box<dyn Backing>>;
+
+    /// Device memory in which a running kernel sees what a copy writes, freed by [`Calls::free`].
+    fn alloc_coherent(&self, bytes: usize) -> Result<usize>;
+
+    fn alloc_pinned(&self, bytes: usize) -> Result<Mapped>;
+
+    unsafe fn free_pinned(&self, host: usize) -> Result<()>;
+
+    /// Pins a range, and gives its address for kernels.
+    unsafe fn register(&self, host: usize, bytes: usize) -> Result<usize>;
+
+    unsafe fn deregister(&self, host: usize) -> Result<()>;
+
+    fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>>;
+
+    fn export_dmabuf(&self, address: usize, bytes: usize) -> Result<DmaBuf>;
+
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize, stream: Raw) -> Result<()>;
+
+    unsafe fn fill(&self, to: usize, byte: u8, bytes: usize, stream: Raw) -> Result<()>;
+
+    /// Loads what the runtime would load at a function's first launch.
+    unsafe fn preload(&self, module: Raw) -> Result<()>;
+
+    /// Lets a function take `bytes` of dynamic shared memory.
+    unsafe fn allow_shared(&self, function: Raw, bytes: u32) -> Result<()>;
+}

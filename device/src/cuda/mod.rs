@@ -1,0 +1,156 @@
+//! NVIDIA GPUs, through the CUDA driver: loading it, and finding GPUs.
+
+mod backing;
+mod device;
+pub(crate) mod sys;
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use oxshmem_core::{Result, error};
+
+use crate::backend::{Backend, Runtime};
+use crate::calls::{CUDA, Calls, Raw};
+use crate::library::{Library, call, description, text};
+use crate::{GpuInfo, Vendor};
+use sys::*;
+
+/// The loaded driver. A `CUdevice` is the GPU's ordinal.
+struct Cuda {
+    calls: Calls,
+    driver: Driver,
+    version: c_int,
+    gpus: Vec<GpuInfo>,
+}
+
+pub(crate) fn runtime() -> Result<&'static dyn Runtime> {
+    static CUDA: OnceLock<Result<Cuda>> = OnceLock::new();
+    Ok(CUDA.get_or_init(Cuda::load).as_ref().map_err(Clone::clone)?)
+}
+
+impl Cuda {
+    fn load() -> Result<Self> {
+        let library = Library::open(&["libcuda.so.1"], "install the NVIDIA driver")?;
+        let (calls, driver) = (Calls::bind(&library, CUDA)?, Driver::bind(&library, 0)?);
+        let mut cuda = Self { calls, driver, version: 0, gpus: Vec::new() };
+        let (mut count, mut version) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        let started = unsafe {
+            call!(cuda, cuda.calls.init, 0)
+                .and_then(|()| call!(cuda, cuda.calls.version, &mut version))
+                .and_then(|()| call!(cuda, cuda.calls.device_count, &mut count))
+        };
+        if count == 0 {
+            let why = started.map_or_else(|why| why.to_string(), |()| "none is visible".into());
+            return Err(error!(Unavailable, "{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES"));
+        }
+        cuda.gpus = (0..count).map(|device| cuda.gpu_info(device)).collect::<Result<_>>()?;
+        Ok(Self { version, ..cuda })
+    }
+
+    fn gpu_info(&self, device: c_int) -> Result<GpuInfo> {
+        let (mut name, mut pci, mut uuid, mut memory_bytes) = ([0; 256], [0; 32], [0; 16], 0);
+        // SAFETY: the pointers are to locals of the stated sizes.
+        unsafe {
+            call!(self, self.calls.device_name, name.as_mut_ptr(), 256, device)?;
+            call!(self, self.calls.device_pci, pci.as_mut_ptr(), 32, device)?;
+            call!(self, self.calls.device_memory, &mut memory_bytes, device)?;
+            call!(self, self.driver.uuid, &mut uuid, device)?;
+        }
+        let attribute = |attribute| self.attribute(attribute, device);
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
+        Ok(GpuInfo {
+            vendor: Vendor::Nvidia,
+            ordinal: device as usize,
+            name: text(&name),
+            target: format!("sm_{major}{minor}"),
+            uuid: format!("GPU-{}", groups.join("-")),
+            pci: text(&pci).to_ascii_lowercase(),
+            wave_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            max_shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            memory_bytes,
+            clock_hz: 1_000_000_000,
+        })
+    }
+
+    fn attribute(&self, attribute: c_int, device: c_int) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, self.driver.attribute, &mut value, attribute, device) }?;
+        Ok(value.cast_unsigned())
+    }
+
+    /// A driver that does not know the attribute does not have the feature.
+    fn supports(&self, attribute: c_int, device: c_int) -> bool {
+        self.attribute(attribute, device).is_ok_and(|value| value != 0)
+    }
+}
+
+impl Runtime for Cuda {
+    fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
+    fn describe(&self, status: u32) -> String {
+        let [name, meaning] = [self.driver.error_name, self.driver.error_text].map(|symbol| {
+            let mut pointer = std::ptr::null();
+            // SAFETY: the driver leaves the pointer null, or points it to a static string.
+            unsafe {
+                (symbol.function)(status, &mut pointer);
+                description(pointer)
+            }
+        });
+        format!("{meaning} ({name}, {status})")
+    }
+
+    fn version(&self) -> String {
+        format!("CUDA driver {}.{}", self.version / 1000, self.version % 1000 / 10)
+    }
+
+    fn gpus(&self) -> &[GpuInfo] {
+        &self.gpus
+    }
+
+    fn features_off(&self) -> Vec<String> {
+        let lacking = |attribute, feature: &'static str| {
+            let gpus = self.gpus.iter();
+            gpus.filter(move |gpu| !self.supports(attribute, gpu.ordinal as c_int))
+                .map(move |gpu| format!("{feature}: the driver does not offer it on {gpu}"))
+        };
+        let lazy = "loading a whole module at once: the driver lacks cuFuncLoad, so each kernel \
+                    is loaded when it is looked up";
+        lacking(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, "the GPU heap")
+            .chain(lacking(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, "dma-buf export"))
+            .chain(self.driver.load_function.is_none().then(|| lazy.into()))
+            .collect()
+    }
+
+    fn selected(&self) -> Result<Option<usize>> {
+        if self.current()? == 0 {
+            return Ok(None);
+        }
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, self.driver.current_device, &mut device) }?;
+        Ok(Some(device as usize))
+    }
+
+    fn current(&self) -> Result<Raw> {
+        let mut context = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, self.driver.current, &mut context) }.map(|()| context)
+    }
+
+    fn set_current(&self, context: Raw) -> Result<()> {
+        // SAFETY: the context is null, retained by an open GPU, or was current a moment ago.
+        unsafe { call!(self, self.driver.set_current, context) }
+    }
+
+    fn open(&'static self, ordinal: usize) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(device::Device::open(self, ordinal as c_int)?))
+    }
+}
