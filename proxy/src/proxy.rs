@@ -55,7 +55,7 @@ impl Shared {
     }
 
     #[cold]
-    fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         self.engine.lock().ended = true;
         Network::abandon();
         (self.fatal)(error);
@@ -100,7 +100,18 @@ impl Proxy {
         });
         let active = AtomicBool::new(false);
         let proxy = Self { shared, segments, active, session, thread: Mutex::new(None) };
-        if proxy.session.is_some() {
+        if let Some(session) = &proxy.session {
+            let shared = Arc::downgrade(&proxy.shared);
+            session.before_finalize(move || {
+                if let Some(shared) = shared.upgrade().filter(|shared| !shared.engine.lock().ended)
+                {
+                    let fix = "end the job first (drop it, or call shmem_finalize)";
+                    shared.fail(error!(
+                        Transport,
+                        "MPI is being finalized under a running job: {fix}"
+                    ));
+                }
+            })?;
             proxy.activate()?;
         }
         Ok(proxy)

@@ -31,7 +31,7 @@ pub struct Gpu {
     pub memory: Box<dyn GpuMemory>,
     free: [Vec<*mut u8>; 3],
     /// Operations that `memory` has not taken yet.
-    waiting: Vec<GpuOp>,
+    waiting: VecDeque<GpuOp>,
     /// Where the values of unfinished fetches go.
     results: VecDeque<(*mut u8, Width)>,
     fetched: Vec<u64>,
@@ -50,7 +50,7 @@ impl Gpu {
         Self {
             memory,
             free: std::array::from_fn(slots),
-            waiting: Vec::new(),
+            waiting: VecDeque::new(),
             results: VecDeque::new(),
             fetched: Vec::new(),
             queued: 0,
@@ -72,7 +72,7 @@ impl Gpu {
         if let GpuAction::Atomic { amo, fetch: true } = op.action {
             self.results.push_back((result, amo.width));
         }
-        self.waiting.push(op);
+        self.waiting.push_back(op);
         self.queued += 1;
         self.queued
     }
@@ -89,7 +89,7 @@ impl Gpu {
         }
         if !self.waiting.is_empty() {
             // SAFETY: every address was checked against its segment before it was queued.
-            let taken = unsafe { self.memory.execute(&self.waiting) }?;
+            let taken = unsafe { self.memory.execute(self.waiting.as_slices().0) }?;
             self.waiting.drain(..taken);
         }
         let executed = self.memory.executed(&mut self.fetched)?;

@@ -66,6 +66,10 @@ impl Session {
         match *self {}
     }
 
+    pub fn before_finalize(&self, _: impl FnOnce() + Send + 'static) -> Result<()> {
+        match *self {}
+    }
+
     pub fn barrier(&self) -> Result<Access> {
         match *self {}
     }

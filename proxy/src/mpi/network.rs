@@ -1,6 +1,7 @@
 //! The job's own communicator, and the one place that knows who started MPI.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
@@ -15,6 +16,9 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 /// Networks that have not ended cleanly. While there is one, finalizing could wait for ever.
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
+static ACTIONS: Mutex<Vec<Action>> = Mutex::new(Vec::new());
+
+type Action = Box<dyn FnOnce() + Send>;
 
 /// A communicator of the job's own, so that the program's MPI calls never meet the library's.
 ///
@@ -50,8 +54,7 @@ impl Network {
         // SAFETY: MPI is started at most once, and its world exists from then on.
         unsafe {
             if !Self::is_initialized() {
-                let (argc, argv) = (std::ptr::null_mut(), std::ptr::null_mut());
-                call!(MPI_Init_thread(argc, argv, ffi::RSMPI_THREAD_MULTIPLE, &mut 0))?;
+                call!(MPI_Init_thread(null_mut(), null_mut(), ffi::RSMPI_THREAD_MULTIPLE, &mut 0))?;
                 OWNER.store(std::process::id(), SeqCst);
                 libc::atexit(finalize);
             }
@@ -132,6 +135,31 @@ impl Network {
         // SAFETY: the buffers hold `count` bytes, and that for each rank.
         unsafe { call!(MPI_Allgather(from, count, byte(), to, count, byte(), self.comm)) }?;
         Ok(all)
+    }
+
+    /// Has `MPI_Finalize`, whoever calls it, start by calling `action`: the latest first. It does that
+    /// much for the attributes of `MPI_COMM_SELF`, while all of MPI still works.
+    pub(super) fn before_finalize(&self, action: Action) -> Result<()> {
+        unsafe extern "C" fn run(
+            _: ffi::MPI_Comm,
+            _: c_int,
+            _: *mut c_void,
+            _: *mut c_void,
+        ) -> c_int {
+            let actions = std::mem::take(&mut *ACTIONS.lock());
+            actions.into_iter().rev().for_each(|action| action());
+            0
+        }
+        let (mut actions, mut key) = (ACTIONS.lock(), 0);
+        if actions.is_empty() {
+            // SAFETY: a network shows that MPI is running, and `run` reads none of its arguments.
+            unsafe {
+                call!(MPI_Comm_create_keyval(None, Some(run), &mut key, null_mut()))?;
+                call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, null_mut()))?;
+            }
+        }
+        actions.push(action);
+        Ok(())
     }
 }
 

@@ -81,6 +81,11 @@ impl Session {
         }
     }
 
+    /// Has `MPI_Finalize` start by calling `action`.
+    pub fn before_finalize(&self, action: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.with_network(|network| network.before_finalize(Box::new(action)))
+    }
+
     /// Enters a barrier that does not block.
     pub fn barrier(&self) -> Result<Access> {
         self.with_network(|network| {
