@@ -5,7 +5,7 @@ using namespace oxshmem;
 using namespace oxshmem::detail;
 
 // One block. It stays a moment for more, but never long, so that a device-wide synchronize returns.
-extern "C" __global__ void oxshmem_drain(State *state, u64 launch) {
+extern "C" __global__ void __launch_bounds__(1024) oxshmem_drain(State *state, u64 launch) {
   constexpr u64 idle_limit = 60'000, life_limit = 2'000'000;
   Block block;
   u64 *claim = &state->inbox.word;

@@ -6,6 +6,8 @@
 //! Programs use the `oxshmem` crate; this one makes no promise of stability.
 
 mod engine;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod link;
 mod mailbox;
 #[cfg_attr(not(feature = "mpi"), path = "mpi/absent.rs")]

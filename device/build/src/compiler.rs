@@ -107,11 +107,14 @@ impl Compiler {
     }
 
     pub fn flags(&self, target: &str) -> Vec<String> {
+        // Otherwise the header's rare paths save registers in accumulators, which the whole kernel
+        // then holds, and a block of 1,024 threads may not fit.
+        let spill = "-mllvm -amdgpu-spill-vgpr-to-agpr=0";
         let own = match self.kind {
-            Kind::Hipcc => format!("-x hip --genco --offload-arch={target}"),
+            Kind::Hipcc => format!("-x hip --genco --offload-arch={target} {spill}"),
             Kind::Clang => format!(
                 "-x hip --cuda-device-only --offload-arch={target} -nogpulib -nogpuinc \
-                 -mcode-object-version=4"
+                 -mcode-object-version=4 {spill}"
             ),
             Kind::Nvcc => {
                 // The PTX lets a later GPU run it.

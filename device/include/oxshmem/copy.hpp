@@ -16,21 +16,24 @@ OXSHMEM_INLINE void copy_words(char *to, const char *from, u32 bytes, u32 rank, 
     *reinterpret_cast<Alias<W> *>(to + at) = *reinterpret_cast<const Alias<W> *>(from + at);
 }
 
-// Stores `read(i)` to each `to[i]`, with `Depth` reads in flight in each thread.
-template <u32 Depth, class Read>
+// Stores `read(from + i)` to each `to[i]`, with `Depth` reads in flight in each thread. Each `Lanes`
+// threads take a tile, so that a thread's addresses differ by constants and need no registers.
+template <u32 Depth, u32 Lanes, class Read>
 OXSHMEM_INLINE void stream(Vector *to, const Vector *from, size_t count, u32 rank, u32 size, Read read) {
-  const Vector *end = from + count;
-  from += rank, to += rank;
+  size = size / Lanes * Lanes;
+  if (rank >= size) return;
+  size_t first = size_t(rank / Lanes) * Lanes * Depth + rank % Lanes, step = size_t(size) * Depth;
+  to += first, from += first;
   OXSHMEM_NO_UNROLL
-  for (; from + (Depth - 1) * size < end; from += Depth * size, to += Depth * size) {
-    Vector held[Depth];
+  for (i64 left = count - first; left > 0; left -= step, to += step, from += step) {
+    Vector held[Depth] = {};
     OXSHMEM_UNROLL
-    for (u32 i = 0; i < Depth; ++i) held[i] = read(from + i * size);
+    for (u32 i = 0; i < Depth; ++i)
+      if (i * Lanes < left) held[i] = read(from + i * Lanes);
     OXSHMEM_UNROLL
-    for (u32 i = 0; i < Depth; ++i) to[i * size] = held[i];
+    for (u32 i = 0; i < Depth; ++i)
+      if (i * Lanes < left) to[i * Lanes] = held[i];
   }
-  OXSHMEM_NO_UNROLL
-  for (; from < end; from += size, to += size) *to = read(from);
 }
 
 // The 16 bytes that start `skew` bytes into `at[0]`.
@@ -43,33 +46,55 @@ OXSHMEM_INLINE Vector read_skewed(const Vector *at, u32 skew) {
           port::funnel(a.z, a.w, shift), port::funnel(a.w, b.x, shift)};
 }
 
-// At least 64 bytes: aligned vectors in the middle, and single bytes at the ends.
-OXSHMEM_OUTLINE void copy_long(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
-  u32 head = -u64(to) % 16, skew = (u64(from) + head) % 16;
+// At least 64 bytes: aligned vectors in the middle, and single bytes at the ends. A thread holds
+// `Depth` vectors at most.
+template <u32 Depth, u32 Lanes>
+OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
+  // Tiles that start on a cache line write no line in parts.
+  u32 unit = Lanes > 1 && bytes > 64 << 10 ? 128 : 16;
+  u32 head = -u64(to) & (unit - 1), skew = (u64(from) + head) % 16;
   // A skewed read reaches back by `skew` and on by `16 - skew`, and must stay inside the source.
-  if (head < skew) head += 16;
+  if (head < skew) head += unit;
   size_t count = (bytes - head - (skew ? 16 - skew : 0)) / 16, done = head + count * 16;
   copy_words<u8>(to, from, head, rank, size);
   copy_words<u8>(to + done, from + done, bytes - done, rank, size);
   auto *out = reinterpret_cast<Vector *>(to + head);
   auto *in = reinterpret_cast<const Vector *>(from + head - skew);
+  auto skewed = [&](const Vector *at) { return read_skewed(at, skew); };
   if (skew)
-    stream<2>(out, in, count, rank, size, [&](const Vector *at) { return read_skewed(at, skew); });
+    stream<Depth / 2, Lanes>(out, in, count, rank, size, skewed);
   else
-    stream<4>(out, in, count, rank, size, [](const Vector *at) { return *at; });
+    stream<Depth, Lanes>(out, in, count, rank, size, [](const Vector *at) { return *at; });
+}
+
+constexpr u32 tile_lanes = 32;
+
+// For a thread or a few, and for a long copy by a wave or a block, which needs more in flight.
+OXSHMEM_OUTLINE void copy_long(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
+  if (size < tile_lanes)
+    copy_vectors<4, 1>(to, from, bytes, rank, size);
+  else
+    copy_vectors<6, tile_lanes>(to, from, bytes, rank, size);
 }
 
 // Both pointers and `bytes` are multiples of `Align`. What takes only a few steps stays inline.
 template <size_t Align = 1, class Scope>
 OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope) {
   using Word = typename Unsigned<(Align < 8 ? Align : 8)>::type;
+  // Further threads have nothing to add, and would overflow the arithmetic.
+  constexpr size_t most_threads = 1 << 24;
+  // A grid hides latency by its size, and would pay for a call in every thread.
+  constexpr bool grid = sizeof(scope.size()) > sizeof(u32);
   char *to = static_cast<char *>(to_);
   const char *from = static_cast<const char *>(from_);
-  u32 rank = scope.rank(), size = scope.size();
+  if (scope.rank() >= most_threads) return;
+  u32 rank = scope.rank(), size = least<size_t>(scope.size(), most_threads);
   if (bytes < 64 || bytes <= size * sizeof(Word))
     copy_words<Word>(to, from, bytes, rank, size);
   else if (bytes <= size * 16 && (u64(to) | u64(from) | bytes) % 16 == 0)
     copy_words<Vector>(to, from, bytes, rank, size);
+  else if (size >= tile_lanes && (grid || bytes <= size * 256))
+    copy_vectors<4, tile_lanes>(to, from, bytes, rank, size);
   else
     port::far(copy_long)(to, from, bytes, rank, size);
 }

@@ -75,14 +75,16 @@ OXSHMEM_INLINE u64 posted(State *state, u64 drained) {
 // `fenced` says that all earlier ones are visible already.
 template <class Scope>
 OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Scope scope) {
-  u32 slot = (from + least(scope.rank(), count - 1)) % inbox_slots;
-  auto phase_of = [&](u32 n) {
-    return u32(port::load(&pinned->inbox[n % inbox_slots].where.high) >> 32);
-  };
-  Pair where = port::load_pair(&pinned->inbox[slot].where);
-  Pair what = port::load_pair(&pinned->inbox[slot].what);
-  u32 first = phase_of(from), last = phase_of(from + count - 1) | 1;
-  u32 mine = scope.rank() < count ? u32(where.high >> 32) | 1 : 0;
+  // Reads of one line of host memory take turns, at a microsecond each: no two threads share any.
+  u32 rank = scope.rank(), slot = (from + rank) % inbox_slots;
+  Pair where = {}, what = {};
+  if (rank < count) {
+    where = port::load_pair(&pinned->inbox_heads[slot]);
+    what = port::load_pair(&pinned->inbox_tails[slot]);
+  }
+  u32 mine = where.high >> 32;
+  u32 first = share(scope, rank == 0, mine), last = share(scope, rank == count - 1, mine) | 1;
+  mine |= rank < count;
   if (first & 1 && !fenced) lead(scope, [] { port::fence(); });
   OXSHMEM_NO_UNROLL
   for (u32 phase = first | 1;; phase += 2) {

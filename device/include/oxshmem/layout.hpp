@@ -41,7 +41,7 @@ enum class Kind : u8 {
   Atomic,    // operand and comparand; the detail is the operation, plus 16 for 8 bytes
   Fence,
   Quiet,
-  Check,     // a pointer and a length; the address field has the block, and the PE as it was given
+  Check,     // a pointer and a length; `check` packs the rest
 };
 
 // Commands, as four words whose top bits all give the lap, so that each word is its own proof:
@@ -56,12 +56,6 @@ struct Ring {
 
 struct alignas(128) Line { u64 word; };
 
-// A store or an atomic that this GPU is to execute for someone else.
-struct Delivery {
-  Pair where; // the address; operation (8), bytes (8), fetches (16), opens its phase, phase (31)
-  Pair what;  // operand and comparand
-};
-
 // A wait that has lasted. `what` is 0 in a free record.
 struct WaitRecord { u64 what, address, wanted, seen, block, thread, nanoseconds, unused; };
 
@@ -72,7 +66,9 @@ struct Pinned {
   Line consumed[ring_count];
   Pair replies[reply_cells]; // each word: half of the value, and the use's stamp above it
   Pair staged[staging_cells];
-  Delivery inbox[inbox_slots];
+  // Deliveries: stores and atomics that this GPU is to execute for someone else.
+  Pair inbox_heads[inbox_slots]; // address; operation (8), bytes (8), fetches (16), opens a phase, phase
+  Pair inbox_tails[inbox_slots]; // operand; comparand
   // Written by kernels.
   Line drained;      // deliveries executed, times 2, plus 1 if by a waiting kernel
   Line drains_ended; // launches of the drain kernel that are over

@@ -108,7 +108,9 @@ OXSHMEM_INLINE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 OXSHMEM_INLINE void fence() { release(), acquire(); }
 OXSHMEM_INLINE void full_fence() { fence(); }
 
-template <class T> OXSHMEM_INLINE T *global(T *pointer) { return pointer; }
+template <class T> OXSHMEM_INLINE T *global(T *pointer) {
+  return (T *)(__attribute__((address_space(1))) T *)u64(pointer);
+}
 template <class F> OXSHMEM_INLINE F *far(F *function) { return function; }
 
 #define OXSHMEM_SYSTEM __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM
@@ -204,10 +206,18 @@ template <class T> OXSHMEM_INLINE T *global(T *pointer) {
   return static_cast<T *>(__cvta_global_to_generic(size_t(pointer)));
 }
 
+OXSHMEM_OUTLINE void reserve_stack() {
+  volatile char deepest_path[768];
+  deepest_path[lane()] = 0;
+  asm volatile("" ::"l"(deepest_path));
+}
+
 // A call through this saves the caller's registers on the stack. A direct call would add the callee's
 // registers to the caller's, and a kernel would pay for the deepest path even if it never took it.
 template <class F> OXSHMEM_INLINE F *far(F *function) {
   asm("" : "+l"(function));
+  // Never true. A kernel's stack is sized by its direct calls alone.
+  if (!function) reserve_stack();
   return function;
 }
 

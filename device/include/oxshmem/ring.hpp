@@ -16,7 +16,7 @@ struct Command {
 };
 
 template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready) {
-  spin_until(state, 7, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
+  spin_until(state, 3, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
 }
 
 // Consecutive numbers from `counter` for `lanes`, with one atomic.
@@ -24,16 +24,15 @@ OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes) {
   return lanes.once([&] { return port::fetch_add(counter, u64(lanes.size())); }) + lanes.rank();
 }
 
-// Waits until the slot of `ticket` is free. Only threads near the front read the proxy's position.
+// Waits until the slot of `ticket` is free. Only the first in line reads the proxy's position, since
+// reads of one line of host memory take turns; the others doze, the longer the further back they are.
 OXSHMEM_OUTLINE void await_slot(State *state, u32 ring, u64 ticket) {
   u64 *known = &state->rings[ring].consumed.word;
   await_proxy(state, [&] {
-    u64 consumed = port::load_acquire(known);
-    if (ticket >= consumed + ring_slots && ticket < consumed + ring_slots + ring_slots / 4) {
-      consumed = port::load_acquire(&state->pinned->consumed[ring].word);
-      port::raise(known, consumed);
-    }
-    return ticket < consumed + ring_slots;
+    i64 ahead = ticket - ring_slots - port::load_acquire(known);
+    if (ahead == 0) port::raise(known, port::load_acquire(&state->pinned->consumed[ring].word));
+    for (i64 n = least<i64>(ahead / 512, 128); n > 0; --n) port::doze();
+    return ahead < 0;
   });
 }
 

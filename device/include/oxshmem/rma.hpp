@@ -8,6 +8,21 @@
 namespace oxshmem {
 namespace detail {
 
+template <u32 How, class Scope>
+OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
+                            Scope scope) {
+  port::far(offload_transfer<How>)(ctx.state_, ctx.ring_, remote, pe, local, bytes, scope);
+}
+
+// Each block takes a slice, of whole staging cells.
+template <u32 How>
+OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
+                            Grid grid) {
+  size_t slice = (u32((bytes - 1) / staging_bytes) / grid.blocks() + size_t(1)) * staging_bytes;
+  size_t at = grid.block() * slice;
+  if (at < bytes) offload<How>(ctx, remote.after(at), local + at, least(slice, bytes - at), pe, Block{});
+}
+
 // One transfer, with no synchronization of the scope around it.
 template <u32 How, size_t Align, class Scope>
 OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *local_, size_t bytes,
@@ -15,9 +30,9 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
   constexpr bool put = How & transfer_puts;
   if (!bytes) return;
   char *local = const_cast<char *>(static_cast<const char *>(local_));
-  Route to = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe);
+  Route to = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe, 1, scope);
   if (!to.mapped())
-    port::far(offload_transfer<How>)(ctx.state_, ctx.ring_, to, pe, local, bytes, scope);
+    offload<How>(ctx, to, local, bytes, pe, scope);
   else if (put)
     copy<Align>(to.pointer<char>(), local, bytes, scope);
   else
@@ -27,27 +42,9 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
 template <u32 How, class T, class Scope>
 OXSHMEM_INLINE void transfer(const Context &ctx, const T *remote, const T *local, size_t count,
                              int pe, Scope scope) {
-  scope.sync();
+  together(scope).sync();
   move<How, alignof(T)>(ctx, remote, local, bytes_of<T>(count), pe, scope);
-  scope.sync();
-}
-
-// Each block takes a slice. They are cut at multiples of 512 bytes of the destination.
-template <u32 How, class T>
-OXSHMEM_INLINE void transfer(const Context &ctx, const T *remote, const T *local, size_t count,
-                             int pe, Grid grid) {
-  constexpr size_t unit = 512;
-  constexpr bool put = How & transfer_puts;
-  size_t bytes = bytes_of<T>(count);
-  if (!bytes) return;
-  // No block may write its slice of a range that is wrong as a whole.
-  route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe);
-  size_t lead = u64(put ? remote : local) % unit;
-  size_t slice = ((lead + bytes) / unit / grid.blocks() + 1) * unit;
-  auto cut = [&](size_t block) { return block ? least(block * slice - lead, bytes) : 0; };
-  size_t from = cut(grid.block()), to = cut(grid.block() + 1);
-  auto at = [&](const T *base) { return reinterpret_cast<const char *>(base) + from; };
-  transfer<How>(ctx, at(remote), at(local), to - from, pe, Block{});
+  together(scope).sync();
 }
 
 // Short blocks go one to a thread, long ones each by the whole scope.

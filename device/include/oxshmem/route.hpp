@@ -41,9 +41,10 @@ OXSHMEM_INLINE u64 *bases_of(State *state, u64 address) {
 
 // Has the proxy judge an access. It answers only if the access is right, after bringing the segment
 // table up to date; otherwise it ends the job with a message, and this thread with it.
-OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe) {
+OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
+                          u32 align = 1) {
   u64 who = u64(Grid{}.block() & 0xffffff) << 32 | u32(pe);
-  port::far(ask)(state, ring, {Kind::Check, who, Block{}.rank(), u32(call), pointer, bytes});
+  port::far(ask)(state, ring, {Kind::Check, who, align << 16 | Block{}.rank(), u32(call), pointer, bytes});
 }
 
 // `align` is a power of two that must divide the pointer.
@@ -54,7 +55,7 @@ OXSHMEM_OUTLINE Route look_up(State *state, u32 ring, Call call, u64 pointer, si
   u64 address = find(state, pointer, bytes);
   bool wrong = address == nowhere || u32(pe) >= u32(state->pes) || pointer & (align - 1);
   if (wrong || state->checked) {
-    check(state, ring, call, pointer, bytes, pe);
+    check(state, ring, call, pointer, bytes, pe, align);
     address = find(state, pointer, bytes);
   }
   int place = state->places[pe];
@@ -75,10 +76,12 @@ OXSHMEM_INLINE Route near_route(const Context &ctx, const void *at, int pe) {
 }
 
 // The route to `bytes` at the symmetric address `at` on `pe`. `bytes` is not 0.
+template <class Scope = Thread>
 OXSHMEM_INLINE Route route(const Context &ctx, Call call, const void *at, size_t bytes, int pe,
-                           u32 align = 1) {
+                           u32 align = 1, Scope scope = {}) {
   if (is_near(ctx, at, bytes, pe)) return near_route(ctx, at, pe);
-  return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align);
+  return together(scope).once(
+      [&] { return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align); });
 }
 
 // The size of `count` elements, or one too large for any heap if that overflows.

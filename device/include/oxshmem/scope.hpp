@@ -108,6 +108,25 @@ private:
   port::Mask lanes_;
 };
 
+namespace detail {
+
+// The threads of a scope that can wait for each other.
+template <class Scope> OXSHMEM_INLINE Scope together(Scope scope) { return scope; }
+OXSHMEM_INLINE Block together(Grid) { return {}; }
+
+// The `value` of the one thread that gives `owner`.
+OXSHMEM_INLINE u32 share(Wave scope, bool owner, u32 value) {
+  return port::shuffle(scope.lanes(), value, port::first_lane(scope.where(owner).lanes()));
+}
+OXSHMEM_INLINE u32 share(Block scope, bool owner, u32 value) {
+  __shared__ u32 shared;
+  scope.sync();
+  if (owner) shared = value;
+  scope.sync();
+  return shared;
+}
+
+} // namespace detail
 } // namespace oxshmem
 
 #endif

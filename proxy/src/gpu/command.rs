@@ -1,0 +1,116 @@
+//! The commands in a ring, as `layout.hpp` packs them. A kernel is not trusted to pack them well.
+
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::segment::{Addr, MAX_PES};
+use oxshmem_core::{Error, Result, error};
+
+use super::layout::STAGING_CELL_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    PutInline { data: [u64; 2], len: usize },
+    GetInline { len: usize },
+    Staged { put: bool, len: usize },
+    Heap { put: bool, local: Addr, len: usize },
+    Atomic(Amo),
+    Fence,
+    Quiet { all: bool },
+    Check(Access),
+}
+
+/// An access that a kernel could not vouch for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub call: u8,
+    pub pointer: usize,
+    pub len: usize,
+    pub align: usize,
+    pub pe: i32,
+    pub block: u32,
+    pub thread: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Command {
+    pub request: Request,
+    pub at: Addr,
+    pub pe: usize,
+    /// The use of a cell in which to answer.
+    pub cell: Option<u32>,
+    pub fence_first: bool,
+}
+
+impl Command {
+    #[inline(always)]
+    pub fn decode(words @ [first, second, a, b]: [u64; 4]) -> Result<Self> {
+        let (a, b) = (a | (first >> 60) << 63, b | (first >> 61) << 63);
+        let at = Addr(first & ((1 << 56) - 1));
+        let (pe, detail) = (second as usize % (1 << 21), (second >> 21) as u8);
+        let cell = (second >> 29 & 1 == 1).then_some((second >> 30) as u32);
+        let (short, len, answered) = (usize::from(detail), b as usize, cell.is_some());
+        let request = match first >> 56 & 15 {
+            0 if short <= 16 => Request::PutInline { data: [a, b], len: short },
+            1 if short <= 8 && answered => Request::GetInline { len: short },
+            kind @ (2 | 3) if len <= STAGING_CELL_BYTES && answered => {
+                Request::Staged { put: kind == 2, len }
+            }
+            kind @ (4 | 5) if a >> 56 == 0 => Request::Heap { put: kind == 4, local: Addr(a), len },
+            6 => Request::Atomic(Amo {
+                op: AtomicOp::from_code(detail & !16).ok_or_else(|| malformed(words))?,
+                width: if detail & 16 == 0 { Width::Four } else { Width::Eight },
+                operand: a,
+                comparand: b,
+            }),
+            7 => Request::Fence,
+            8 => Request::Quiet { all: pe == MAX_PES },
+            9 => Request::Check(Access {
+                call: detail,
+                pointer: a as usize,
+                len,
+                pe: at.0 as i32,
+                block: (at.0 >> 32) as u32,
+                thread: (pe as u16).into(),
+                align: (pe >> 16).max(1),
+            }),
+            _ => return Err(malformed(words)),
+        };
+        Ok(Self { request, at, pe, cell, fence_first: first >> 62 & 1 == 1 })
+    }
+}
+
+#[cold]
+fn malformed(words: [u64; 4]) -> Error {
+    error!(InvalidArgument, "a kernel wrote over its ring: {words:#x?} is no command")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_words_never_ask_for_more_than_a_buffer_holds() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut word = || random.u64(..1 << 63) >> [0, 0, 47][random.usize(..3)];
+        let commands = (0..200_000).map(|_| Command::decode([word(), word(), word(), word()]));
+        let mut accepted = 0;
+        for command in commands.flatten() {
+            accepted += 1;
+            match command.request {
+                Request::PutInline { len, .. } => assert!(len <= 16),
+                Request::GetInline { len } => assert!(len <= 8 && command.cell.is_some()),
+                Request::Staged { len, .. } => {
+                    assert!(len <= STAGING_CELL_BYTES && command.cell.is_some());
+                }
+                _ => {}
+            }
+        }
+        assert!((10_000..190_000).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
+    fn operands_keep_their_top_bits() {
+        let compare_swap = [6 << 56 | 1 << 61, (16 | 3) << 21, 5, 6];
+        let Request::Atomic(amo) = Command::decode(compare_swap).unwrap().request else { panic!() };
+        assert_eq!((amo.op, amo.operand, amo.comparand), (AtomicOp::CompareSwap, 5, 6 | 1 << 63));
+    }
+}

@@ -1,0 +1,173 @@
+//! The engine's way into GPU memory: copy engines for bulk data, and for the rest an inbox, which
+//! waiting kernels drain, or else a short kernel of our own.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use oxshmem_core::Result;
+use oxshmem_core::atomic::AtomicOp;
+use oxshmem_device::{Event, Function, Gpu, Grid, PinnedBuffer, Priority, Stream, kernels};
+
+use super::layout::INBOX_SLOTS;
+use super::service::Shared;
+use crate::op::Local;
+use crate::seam::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
+
+/// How long a waiting kernel, if one drained last, is given before ours is launched.
+const GRACE: Duration = Duration::from_micros(30);
+/// More deliveries than this call for our kernel at once: a waiter may be a single lane.
+const FEW: u64 = 32;
+
+pub struct Memory {
+    shared: Arc<Shared>,
+    staging: PinnedBuffer,
+    /// For copies to the host, from the host, and between GPUs, which have engines of their own.
+    copiers: [Stream; 3],
+    /// By token. Those in `spare` stand for no copy.
+    events: Vec<Event>,
+    spare: Vec<usize>,
+    drain: Function,
+    drain_stream: Stream,
+    launches: u64,
+    posted: u64,
+    collected: u64,
+    /// Twice the number of the current phase, within which deliveries run in parallel.
+    phase: u32,
+    /// The numbers of the deliveries whose old values are still to be collected.
+    fetching: VecDeque<u64>,
+    /// Since when the oldest delivery has been the oldest.
+    waiting_since: Option<Instant>,
+}
+
+impl Memory {
+    pub fn new(gpu: &Gpu, shared: Arc<Shared>) -> Result<Self> {
+        let stream = || gpu.stream(Priority::High);
+        let mut memory = Self {
+            shared,
+            staging: gpu.alloc_pinned(STAGING_BYTES)?,
+            copiers: [stream()?, stream()?, stream()?],
+            events: Vec::new(),
+            spare: Vec::new(),
+            drain: gpu.load(&kernels::INBOX)?.function("oxshmem_drain")?,
+            drain_stream: stream()?,
+            launches: 0,
+            posted: 0,
+            collected: 0,
+            phase: 0,
+            fetching: VecDeque::new(),
+            waiting_since: None,
+        };
+        // A first launch may wait for the whole device, so it must not come beside a user's kernel.
+        memory.launch()?;
+        memory.drain_stream.synchronize()?;
+        Ok(memory)
+    }
+
+    fn launch(&mut self) -> Result<()> {
+        self.launches += 1;
+        let wave = self.drain_stream.gpu().info();
+        // Fibres are dear where kernels run on the CPU.
+        let threads = if wave.target == "cpu" { wave.wave_size + 1 } else { 1024 };
+        let (grid, state) = (Grid::new(1, threads), self.shared.table.state());
+        // SAFETY: these are the kernel's arguments, and `drop` waits for it.
+        unsafe { self.drain.launch(&self.drain_stream, grid, &[&state, &self.launches]) }
+    }
+
+    /// Keeps the proxy thread's calls from breaking a capture that the program has under way.
+    fn adopt_thread(&self) -> Result<()> {
+        thread_local!(static SEEN: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+        if !SEEN.replace(true) && std::thread::current().name() == Some("oxshmem-proxy") {
+            self.drain_stream.gpu().adopt_thread()?;
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: a copy is done when its event is, a delivery when its drainer says so after a release, and
+// the staging memory is this value's own.
+unsafe impl GpuMemory for Memory {
+    fn staging(&mut self) -> *mut u8 {
+        self.staging.host().as_ptr()
+    }
+
+    unsafe fn copy(&mut self, to: Local, from: Local, len: usize) -> Result<u64> {
+        self.adopt_thread()?;
+        let stream = &self.copiers[if to.is_host() { 0 } else { 2 - usize::from(from.is_host()) }];
+        if self.spare.is_empty() {
+            self.events.push(stream.gpu().event()?);
+            self.spare.push(self.events.len() - 1);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(to.ptr.expose_provenance(), from.ptr.expose_provenance(), len) }?;
+        let token = self.spare.pop().expect("one was just made");
+        stream.record(&self.events[token]).map(|()| token as u64)
+    }
+
+    fn copy_done(&mut self, token: u64) -> Result<bool> {
+        self.adopt_thread()?;
+        let done = self.events[token as usize].is_done()?;
+        self.spare.extend(done.then_some(token as usize));
+        Ok(done)
+    }
+
+    unsafe fn execute(&mut self, ops: &[GpuOp]) -> Result<usize> {
+        let pinned = self.shared.pinned();
+        let count = ops.len().min(INBOX_SLOTS - (self.posted - self.collected) as usize);
+        for &GpuOp { address, action, ordered } in &ops[..count] {
+            let (op, bytes, fetch, operand, comparand) = match action {
+                GpuAction::Store { len, value } => (AtomicOp::Set, len, false, value, 0),
+                GpuAction::Atomic { amo, fetch } => {
+                    (amo.op, amo.width as u8, fetch, amo.operand, amo.comparand)
+                }
+            };
+            self.phase = self.phase.wrapping_add(2 * u32::from(ordered));
+            let phase = u64::from(self.phase | u32::from(ordered));
+            let how = op as u64 | u64::from(bytes) << 8 | u64::from(fetch) << 16 | phase << 32;
+            let slot = self.posted as usize % INBOX_SLOTS;
+            let slot = pinned.inbox_heads[slot].iter().chain(&pinned.inbox_tails[slot]);
+            for (at, word) in slot.zip([address as u64, how, operand, comparand]) {
+                at.store(word, Relaxed);
+            }
+            if fetch {
+                self.fetching.push_back(self.posted);
+            }
+            self.posted += 1;
+        }
+        pinned.news.posted.store(self.posted, Release);
+        Ok(count)
+    }
+
+    fn executed(&mut self, fetched: &mut Vec<u64>) -> Result<u64> {
+        let pinned = self.shared.pinned();
+        // Read first: once a drainer is seen to have ended, all that it did is seen too.
+        let draining = pinned.drains_ended.0.load(Acquire) != self.launches;
+        let word = pinned.drained.0.load(Acquire);
+        let (drained, by_waiter) = ((word >> 1).clamp(self.collected, self.posted), word & 1 == 1);
+        if std::mem::replace(&mut self.collected, drained) != drained {
+            self.waiting_since = None;
+        }
+        let ready = self.fetching.partition_point(|number| *number < drained);
+        let value = |number| pinned.fetched[number as usize % INBOX_SLOTS].load(Relaxed);
+        fetched.extend(self.fetching.drain(..ready).map(value));
+        let backlog = self.posted - drained;
+        if backlog > 0 && !draining {
+            let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
+            if !by_waiter || backlog > FEW || waited > GRACE {
+                self.adopt_thread()?;
+                self.launch()?;
+            }
+        }
+        Ok(drained)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        for stream in self.copiers.iter().chain([&self.drain_stream]) {
+            // After a failure the GPU runs nothing more, so the memory is free to go either way.
+            let _ = stream.synchronize();
+        }
+    }
+}

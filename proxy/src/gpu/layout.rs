@@ -1,0 +1,189 @@
+//! The memory that the proxy shares with kernels. `layout.hpp` is its twin, and explains the fields.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicU64;
+
+use bytemuck::{Pod, Zeroable};
+use oxshmem_core::segment::MAX_SEGMENTS;
+
+pub const ABI_VERSION: u32 = 1;
+pub const RINGS: usize = 16;
+pub const RING_SLOTS: usize = 4096;
+pub const REPLY_CELLS: usize = 2048;
+pub const STAGING_CELLS: usize = 256;
+pub const STAGING_CELL_BYTES: usize = 32 << 10;
+pub const INBOX_SLOTS: usize = 16384;
+pub const WAIT_RECORDS: usize = 64;
+
+/// The names of `Call`, from number 1.
+const CALLS: [&str; 21] = [
+    "put",
+    "get",
+    "atomic",
+    "signal",
+    "signal_wait_until",
+    "wait_until",
+    "test",
+    "fence",
+    "quiet",
+    "ptr",
+    "set_lock",
+    "clear_lock",
+    "sync",
+    "barrier",
+    "broadcast",
+    "collect",
+    "alltoall",
+    "reduce",
+    "reduce_scatter",
+    "scan",
+    "a wait for the proxy",
+];
+
+pub fn call_name(code: u8) -> &'static str {
+    CALLS.get(usize::from(code).wrapping_sub(1)).unwrap_or(&"an unknown call")
+}
+
+/// What a kernel takes by value, as `oxshmem::Context`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Context {
+    pub(super) version: u32,
+    pub(super) ring: u32,
+    pub(super) pe: u32,
+    pub(super) pes: u32,
+    pub(super) first: u32,
+    pub(super) near: u32,
+    pub(super) remote: u32,
+    pub(super) unused: u32,
+    pub(super) heap: usize,
+    pub(super) backed: usize,
+    pub(super) stride: isize,
+    pub(super) state: usize,
+}
+
+pub type Pair = [AtomicU64; 2];
+
+#[repr(C, align(128))]
+pub struct Line(pub AtomicU64);
+
+#[repr(C, align(128))]
+pub struct News {
+    pub posted: AtomicU64,
+    pub failed: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Ring {
+    pub heads: [Pair; RING_SLOTS],
+    pub tails: [Pair; RING_SLOTS],
+}
+
+#[repr(C)]
+pub struct WaitRecord {
+    pub what: AtomicU64,
+    pub address: AtomicU64,
+    pub wanted: AtomicU64,
+    pub seen: AtomicU64,
+    pub block: AtomicU64,
+    pub thread: AtomicU64,
+    pub nanoseconds: AtomicU64,
+    unused: u64,
+}
+
+#[repr(C)]
+pub struct Pinned {
+    pub news: News,
+    pub consumed: [Line; RINGS],
+    pub replies: [Pair; REPLY_CELLS],
+    pub staged: [Pair; STAGING_CELLS],
+    pub inbox_heads: [Pair; INBOX_SLOTS],
+    pub inbox_tails: [Pair; INBOX_SLOTS],
+    pub drained: Line,
+    pub drains_ended: Line,
+    pub waits: [WaitRecord; WAIT_RECORDS],
+    pub fetched: [AtomicU64; INBOX_SLOTS],
+    pub rings: [Ring; RINGS],
+    pub staging: [UnsafeCell<[u8; STAGING_CELL_BYTES]>; STAGING_CELLS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub version: u32,
+    pub checked: u32,
+    pub pe: u32,
+    pub pes: u32,
+    pub pinned: usize,
+    pub places: usize,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Segment {
+    pub local: usize,
+    pub backed: usize,
+    pub bases: usize,
+}
+
+/// Tickets, consumed and quieted, each first in a line of its own.
+pub type RingState = [[u64; 16]; 3];
+
+/// In device memory, so the host uses only its size and offsets.
+#[repr(C)]
+pub struct State {
+    pub header: Header,
+    pub teams: usize,
+    pub segment_count: usize,
+    pub segments: [Segment; MAX_SEGMENTS],
+    failed: Line,
+    inbox: Line,
+    pub rings: [RingState; RINGS],
+    replies: (Line, [u32; REPLY_CELLS]),
+    staging: (Line, [u32; STAGING_CELLS]),
+    waits: [u32; WAIT_RECORDS],
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::mem::offset_of;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn the_header_has_the_same_layout() {
+        let mut facts = vec![
+            ("abi_version".to_owned(), ABI_VERSION as usize),
+            ("size_t(Call::Proxy)".to_owned(), CALLS.len()),
+            ("sizeof(Ring::heads)".to_owned(), offset_of!(Ring, tails)),
+        ];
+        macro_rules! agree {
+            ($type:ident $suffix:literal: $($field:ident)+) => {
+                let name = stringify!($type);
+                facts.push((format!("sizeof({name})"), size_of::<$type>()));
+                $(facts.push((
+                    format!("__builtin_offsetof({name}, {}{})", stringify!($field), $suffix),
+                    offset_of!($type, $field),
+                ));)+
+            };
+        }
+        agree!(Context "_": version ring pe pes first near remote heap backed stride state);
+        agree!(Pinned "": news consumed replies staged inbox_heads inbox_tails drained);
+        agree!(Pinned "": drains_ended waits fetched rings staging);
+        agree!(State "": teams segment_count segments failed inbox rings waits);
+        agree!(Segment "": local backed bases);
+        agree!(WaitRecord "": what address wanted seen block thread nanoseconds);
+        let mut source = "#define OXSHMEM_PORT_HPP\n#define OXSHMEM_INLINE\n#define __constant__\n\
+             #include <oxshmem/context.hpp>\nusing namespace oxshmem; using namespace detail;\n"
+            .to_owned();
+        source.extend(facts.iter().map(|(it, value)| format!("static_assert({it} == {value});\n")));
+        let include = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../device/include");
+        let mut compiler = Command::new("g++");
+        compiler.args([include, "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]);
+        let mut compiler = compiler.stdin(Stdio::piped()).spawn().unwrap();
+        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+        assert!(compiler.wait().unwrap().success());
+    }
+}

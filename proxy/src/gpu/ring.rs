@@ -1,0 +1,150 @@
+//! The reading end of a ring that the threads of kernels write.
+//!
+//! A command is four words, stored in any order. The top bit of each gives the ring's lap, so a
+//! command is there once all four agree, and no store need be wider than a word.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const LAP: u64 = 1 << 63;
+
+/// An atomic word. The model checker has its own.
+pub trait Word {
+    /// Loads with acquire order.
+    fn get(&self) -> u64;
+    /// Stores with release order.
+    fn publish(&self, value: u64);
+}
+
+impl Word for AtomicU64 {
+    #[inline(always)]
+    fn get(&self) -> u64 {
+        self.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn publish(&self, value: u64) {
+        self.store(value, Ordering::Release);
+    }
+}
+
+/// A ring's memory, which starts zeroed.
+pub struct Slots<'a, W, const N: usize> {
+    /// The first two words of each command. `N` is a power of two.
+    pub heads: &'a [[W; 2]; N],
+    /// The other two.
+    pub tails: &'a [[W; 2]; N],
+    /// How many commands have been read. Only the reader writes it.
+    pub consumed: &'a W,
+}
+
+impl<W: Word, const N: usize> Slots<'_, W, N> {
+    #[inline(always)]
+    fn slot(&self, ticket: u64) -> ([&W; 4], u64) {
+        let index = ticket as usize % N;
+        let ([a, b], [c, d]) = (&self.heads[index], &self.tails[index]);
+        ([a, b, c, d], if ticket & N as u64 == 0 { LAP } else { 0 })
+    }
+
+    /// The command with this ticket, without its laps, if it has arrived. Earlier ones have been read.
+    #[inline(always)]
+    pub fn peek(&self, ticket: u64) -> Option<[u64; 4]> {
+        let ([a, b, c, d], lap) = self.slot(ticket);
+        let words = [a.get() ^ lap, b.get() ^ lap, c.get() ^ lap, d.get() ^ lap];
+        ((words[0] | words[1] | words[2] | words[3]) & LAP == 0).then_some(words)
+    }
+
+    /// Gives the slots of all tickets before `ticket` back to the writers.
+    #[inline(always)]
+    pub fn consume(&self, ticket: u64) {
+        self.consumed.publish(ticket);
+    }
+
+    /// Writes a command as a kernel does, with `store` for each word, unless its slot is still in use.
+    /// For the model checker and the benchmark.
+    pub fn write(&self, ticket: u64, words: [u64; 4], store: impl Fn(&W, u64)) -> bool {
+        let free = ticket < self.consumed.get() + N as u64;
+        if free {
+            let (slot, lap) = self.slot(ticket);
+            slot.into_iter().zip(words).for_each(|(at, word)| store(at, word | lap));
+        }
+        free
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+    use loom::sync::Arc;
+    use loom::sync::atomic::AtomicU64;
+
+    use super::{Slots, Word};
+
+    impl Word for AtomicU64 {
+        fn get(&self) -> u64 {
+            self.load(Acquire)
+        }
+
+        fn publish(&self, value: u64) {
+            self.store(value, Release);
+        }
+    }
+
+    /// One slot, so that every command after the first overwrites another.
+    #[derive(Default)]
+    struct Ring {
+        heads: [[AtomicU64; 2]; 1],
+        tails: [[AtomicU64; 2]; 1],
+        consumed: AtomicU64,
+        tickets: AtomicU64,
+    }
+
+    impl Ring {
+        fn slots(&self) -> Slots<'_, AtomicU64, 1> {
+            Slots { heads: &self.heads, tails: &self.tails, consumed: &self.consumed }
+        }
+
+        fn send(&self, value: u64) {
+            let ticket = self.tickets.fetch_add(1, Relaxed);
+            while !self.slots().write(ticket, [value; 4], |at, word| at.store(word, Relaxed)) {
+                loom::thread::yield_now();
+            }
+        }
+
+        fn receive(&self, ticket: u64) -> u64 {
+            loop {
+                if let Some(words) = self.slots().peek(ticket) {
+                    assert_eq!(words, [words[0]; 4], "a command was torn");
+                    self.slots().consume(ticket + 1);
+                    return words[0];
+                }
+                loom::thread::yield_now();
+            }
+        }
+    }
+
+    /// Checks `order` on what arrives when each writer sends its values.
+    fn model(writers: &'static [&'static [u64]], check: fn(Vec<u64>)) {
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(1);
+        model.check(move || {
+            let ring = Arc::new(Ring::default());
+            for values in writers {
+                let ring = ring.clone();
+                loom::thread::spawn(move || values.iter().for_each(|value| ring.send(*value)));
+            }
+            let count = writers.concat().len() as u64;
+            check((0..count).map(|ticket| ring.receive(ticket)).collect());
+        });
+    }
+
+    #[test]
+    fn commands_arrive_whole_and_in_order_over_laps() {
+        model(&[&[1, 2, 3]], |arrived| assert_eq!(arrived, [1, 2, 3]));
+    }
+
+    #[test]
+    fn two_writers_lose_nothing() {
+        model(&[&[1], &[2]], |arrived| assert!(arrived == [1, 2] || arrived == [2, 1]));
+    }
+}

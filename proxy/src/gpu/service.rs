@@ -1,0 +1,167 @@
+//! One GPU's attachment to the proxy, as the rest of the library sees it.
+
+use std::mem::offset_of;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
+
+use oxshmem_core::segment::{Addr, Segments};
+use oxshmem_core::{Error, Result, error};
+use oxshmem_device::{Global, Gpu, PinnedBuffer};
+
+use super::inbox::Memory;
+use super::layout::{ABI_VERSION, Context, Pinned, RING_SLOTS, RINGS, State};
+use super::ring::Slots;
+use super::source::Rings;
+use super::table::Table;
+use super::waits::KernelWait;
+use crate::op::{Channel, MAX_CHANNELS};
+use crate::proxy::Proxy;
+
+/// In checked mode, fails unless this many bytes at this address lie in one live allocation. It is
+/// called under the engine's lock.
+pub type Checker = Box<dyn Fn(Addr, usize) -> Result<()> + Send + Sync>;
+
+pub(super) fn channel(ring: usize) -> Channel {
+    Channel((MAX_CHANNELS + ring) as u16)
+}
+
+/// What the engine's two attachments share with the [`Service`].
+pub(super) struct Shared {
+    pub table: Table,
+    pinned: PinnedBuffer,
+    failure: OnceLock<Error>,
+}
+
+impl Shared {
+    #[inline(always)]
+    pub fn pinned(&self) -> &Pinned {
+        // SAFETY: the buffer has this size, is aligned to a page and was zeroed, and whatever others
+        // write in it is an atomic or a cell.
+        unsafe { self.pinned.host().cast().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn ring(&self, index: usize) -> Slots<'_, AtomicU64, RING_SLOTS> {
+        let (ring, consumed) = (&self.pinned().rings[index], &self.pinned().consumed[index].0);
+        Slots { heads: &ring.heads, tails: &ring.tails, consumed }
+    }
+
+    /// Whether the inbox holds deliveries, whose completion only polling shows.
+    pub fn inbox_busy(&self) -> bool {
+        self.pinned().news.posted.load(Relaxed) != self.pinned().drained.0.load(Relaxed) >> 1
+    }
+
+    pub fn waits(&self) -> Vec<KernelWait> {
+        self.pinned().waits.iter().filter_map(KernelWait::read).collect()
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.failure.get_or_init(|| error.clone());
+        self.pinned().news.failed.store(1, Release);
+    }
+}
+
+/// Serves one GPU's kernels, and the operations that others aim at its memory.
+pub struct Service {
+    shared: Arc<Shared>,
+    /// For each ring, the tickets that are known to be complete.
+    settled: [AtomicU64; RINGS],
+}
+
+impl Service {
+    /// Attaches `gpu` to `proxy`. `segments` holds a GPU segment already, whose mapped PEs are those of
+    /// every later one. No PE may address the GPU's memory through the proxy before this returns.
+    pub fn attach(
+        proxy: &Proxy,
+        gpu: &Gpu,
+        segments: Arc<Segments>,
+        me: usize,
+        checker: Option<Checker>,
+    ) -> Result<Self> {
+        let pinned = gpu.alloc_pinned(size_of::<Pinned>())?;
+        let table = Table::new(gpu, segments, me, pinned.address(), checker)?;
+        let shared = Arc::new(Shared { table, pinned, failure: OnceLock::new() });
+        proxy.attach_gpu(Box::new(Memory::new(gpu, shared.clone())?))?;
+        (0..RINGS).for_each(|ring| proxy.relax(channel(ring)));
+        proxy.attach_source(Box::new(Rings::new(shared.clone())))?;
+        Ok(Self { shared, settled: Default::default() })
+    }
+
+    /// What kernels take. It stays valid, but is fastest on memory that was there when it was made.
+    pub fn context(&self) -> Context {
+        self.shared.table.context()
+    }
+
+    /// Tells kernels of the heaps' growth. Without it, each has to ask the proxy at first use.
+    pub fn publish(&self) -> Result<()> {
+        self.shared.table.publish()
+    }
+
+    /// Sets the pointer that kernels find in `State::teams`.
+    pub fn set_teams(&self, address: usize) -> Result<()> {
+        self.shared.table.write(offset_of!(State, teams), address)
+    }
+
+    /// Keeps a module's default context up to date, after checking its version.
+    pub fn keep_default(&self, gpu: &Gpu, default: Global) -> Result<()> {
+        let mut version = 0u32;
+        let to = std::ptr::from_mut(&mut version).expose_provenance();
+        // SAFETY: neither range is longer than its variable.
+        unsafe { gpu.copy(to, default.address(), default.bytes().min(size_of::<u32>())) }?;
+        if version != ABI_VERSION {
+            return Err(error!(
+                Mismatch,
+                "these kernels were compiled with version {version} of oxshmem.hpp, and this \
+                 library has version {ABI_VERSION}; compile them again with its header"
+            ));
+        }
+        self.shared.table.keep_default(default)
+    }
+
+    /// Undoes [`Service::keep_default`] for the variable at `address`.
+    pub fn forget_default(&self, address: usize) {
+        self.shared.table.forget_default(address);
+    }
+
+    /// Completes all that kernels have issued so far, those that have ended too. `wait` drives progress
+    /// until its argument gives `true`.
+    pub fn settle(
+        &self,
+        proxy: &Proxy,
+        mut wait: impl FnMut(&mut dyn FnMut() -> bool) -> Result<()>,
+    ) -> Result<()> {
+        self.check()?;
+        // With every GPU mapped, kernels complete what little they ask for by themselves.
+        if !self.shared.table.has_remote_pes() {
+            return Ok(());
+        }
+        let (tickets, mut quiets) = (self.shared.table.tickets()?, Vec::new());
+        for ring in (0..RINGS).filter(|ring| self.settled[*ring].load(Acquire) < tickets[*ring]) {
+            let consumed = self.shared.ring(ring).consumed;
+            wait(&mut || consumed.load(Acquire) >= tickets[ring] || self.check().is_err())?;
+            self.check()?;
+            quiets.push((ring, proxy.quiet(Some(channel(ring)), None)?));
+        }
+        for (ring, quiet) in quiets {
+            wait(&mut || proxy.is_done(&quiet))?;
+            self.settled[ring].fetch_max(tickets[ring], Release);
+        }
+        Ok(())
+    }
+
+    /// The error with which kernels were told to end, if they were.
+    pub fn check(&self) -> Result<()> {
+        self.shared.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Ends every thread of a kernel that waits in a call of ours, now or later.
+    pub fn fail(&self, error: &Error) {
+        self.shared.fail(error);
+    }
+
+    /// The waits inside kernels that have lasted, 64 at most.
+    pub fn waits(&self) -> Vec<KernelWait> {
+        self.shared.waits()
+    }
+}
