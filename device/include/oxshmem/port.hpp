@@ -6,7 +6,7 @@
 
 #include "types.hpp"
 
-#if defined(__HIP__) && !defined(__global__)
+#if defined(__HIP__) && !defined(__launch_bounds__)
 #if __has_include(<hip/hip_runtime.h>) && defined(__CLANG_HIP_RUNTIME_WRAPPER_INCLUDED__)
 #include <hip/hip_runtime.h>
 #else
