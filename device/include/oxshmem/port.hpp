@@ -206,18 +206,11 @@ template <class T> OXSHMEM_INLINE T *global(T *pointer) {
   return static_cast<T *>(__cvta_global_to_generic(size_t(pointer)));
 }
 
-OXSHMEM_OUTLINE void reserve_stack() {
-  volatile char deepest_path[768];
-  deepest_path[lane()] = 0;
-  asm volatile("" ::"l"(deepest_path));
-}
-
-// A call through this saves the caller's registers on the stack. A direct call would add the callee's
-// registers to the caller's, and a kernel would pay for the deepest path even if it never took it.
+// Takes the function's address, which makes calls to it save registers on the stack. Otherwise each
+// callee's registers are added to its caller's, and a kernel pays for the deepest path, taken or not.
+// The call itself must stay direct: the stack that an indirect call needs is not reserved.
 template <class F> OXSHMEM_INLINE F *far(F *function) {
-  asm("" : "+l"(function));
-  // Never true. A kernel's stack is sized by its direct calls alone.
-  if (!function) reserve_stack();
+  asm volatile("{ .reg .b64 unused; mov.b64 unused, %0; }" ::"l"(function));
   return function;
 }
 
