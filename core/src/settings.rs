@@ -50,6 +50,8 @@ settings! {
         "The GPU to use if the program has selected none. Default: by rank on the node.";
     gpu_vendor: String = "OXSHMEM_GPU_VENDOR", vendor,
         "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
+    amd_virtual_heap: bool = "OXSHMEM_AMD_HEAP", amd_heap,
+        "What carries a heap on AMD GPUs: ipc (IPC handles) or vmem (virtual memory). Default: ipc.";
 }
 
 /// Reads and parses one variable; unset or empty gives `None`.
@@ -105,6 +107,15 @@ pub fn switch(text: &str) -> Result<bool, String> {
         "1" | "true" | "yes" | "on" => Ok(true),
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("expected 1 or 0".to_owned()),
+    }
+}
+
+/// Parses what carries a heap on AMD GPUs, as whether that is virtual memory.
+pub fn amd_heap(text: &str) -> Result<bool, String> {
+    match text {
+        "ipc" => Ok(false),
+        "vmem" => Ok(true),
+        _ => Err("expected ipc or vmem".to_owned()),
     }
 }
 

@@ -1,17 +1,17 @@
 //! What each vendor supplies beyond [`Calls`]. Arguments are checked once, above these traits.
 
+use std::ffi::c_int;
+
 use oxshmem_core::backing::Backing;
-use oxshmem_core::{Error, ErrorKind, Result};
+use oxshmem_core::{Error, ErrorKind, Result, error};
 
 use crate::calls::{Calls, OUT_OF_MEMORY, Raw};
+use crate::library::{call, text};
 use crate::{DmaBuf, Gpu, GpuInfo, PointerInfo};
 
 /// A vendor's loaded libraries, which have found at least one GPU.
 pub(crate) trait Runtime: Send + Sync {
     fn calls(&self) -> &Calls;
-
-    /// The name and the meaning of a status from [`Runtime::calls`].
-    fn describe(&self, status: u32) -> String;
 
     fn version(&self) -> String;
 
@@ -31,15 +31,38 @@ pub(crate) trait Runtime: Send + Sync {
 
     fn open(&'static self, ordinal: usize) -> Result<Box<dyn Backend>>;
 
-    /// Turns the status of `call` into a `Result`.
-    fn check(&self, call: &str, status: u32) -> Result<()> {
-        let kind = match status {
-            0 => return Ok(()),
-            OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-            _ => ErrorKind::Gpu,
-        };
-        Err(Error::new(kind, format!("{call} failed: {}", self.describe(status))))
+    /// Turns the status of one of [`Runtime::calls`] into a `Result`.
+    fn check(&self, call: &str, status: u32) -> Result<()>;
+
+    /// Starts the runtime, and gives its version and how many GPUs it has, which is not zero.
+    fn start(&self) -> Result<(c_int, c_int)> {
+        let (calls, mut version, mut count) = (self.calls(), 0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            call!(self, calls.init, 0)?;
+            call!(self, calls.version, &mut version)?;
+            call!(self, calls.device_count, &mut count)?;
+        }
+        if count > 0 { Ok((version, count)) } else { Err(error!(Unavailable, "none is visible")) }
     }
+
+    /// A GPU's name, PCI address and bytes of memory.
+    fn basics(&self, device: c_int) -> Result<(String, String, usize)> {
+        let (calls, mut name, mut pci, mut bytes) = (self.calls(), [0; 256], [0; 32], 0);
+        // SAFETY: the pointers are to locals of the stated sizes.
+        unsafe {
+            call!(self, calls.device_name, name.as_mut_ptr(), 256, device)?;
+            call!(self, calls.device_pci, pci.as_mut_ptr(), 32, device)?;
+            call!(self, calls.device_memory, &mut bytes, device)?;
+        }
+        Ok((text(&name), text(&pci).to_ascii_lowercase(), bytes))
+    }
+}
+
+/// The error for a status of the CUDA driver or of HIP.
+pub(crate) fn status_error(call: &str, status: u32, meaning: &str) -> Error {
+    let kind = if status == OUT_OF_MEMORY { ErrorKind::OutOfMemory } else { ErrorKind::Gpu };
+    Error::new(kind, format!("{call} failed: {meaning} ({status})"))
 }
 
 /// Host memory under its two addresses.

@@ -9,6 +9,8 @@ pub(crate) type Raw = usize;
 
 /// The column of [`Calls`] that holds CUDA's names.
 pub(crate) const CUDA: usize = 0;
+/// The column that holds HIP's.
+pub(crate) const HIP: usize = 1;
 
 // The same in both runtimes.
 pub(crate) const OUT_OF_MEMORY: u32 = 2;

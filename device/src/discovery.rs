@@ -24,7 +24,7 @@ impl Vendor {
     /// The vendor's runtime, loaded on first use, or why it has no GPU to offer.
     fn runtime(self) -> Result<&'static dyn Runtime> {
         let runtime = match self {
-            Self::Amd => Err(error!(Unavailable, "this build cannot load ROCm")),
+            Self::Amd => crate::amd::runtime(),
             Self::Nvidia => crate::cuda::runtime(),
         };
         runtime.map_err(|why| why.context(format_args!("no {self} GPU")))
@@ -50,6 +50,7 @@ pub(crate) fn runtime() -> Result<&'static dyn Runtime> {
     for vendor in Vendor::ALL.into_iter().filter(wanted) {
         match vendor.runtime() {
             Ok(runtime) => return Ok(runtime),
+            Err(why) if why.kind() == oxshmem_core::ErrorKind::Setting => return Err(why),
             Err(why) => reasons.push(why.to_string()),
         }
     }
@@ -80,8 +81,6 @@ pub struct GpuInfo {
     pub max_shared_bytes: u32,
     /// Its memory, in bytes.
     pub memory_bytes: usize,
-    /// Ticks a second of the constant clock that kernels read: `globaltimer` or `s_memrealtime`.
-    pub clock_hz: u64,
 }
 
 impl fmt::Display for GpuInfo {

@@ -9,7 +9,6 @@ use oxshmem_core::{Result, error, settings};
 use crate::backend::{Backend, Runtime};
 use crate::calls::{CAPTURE_RELAXED, Calls, Raw, STREAM_NON_BLOCKING};
 use crate::library::call;
-use crate::memory::Chunks;
 use crate::{GpuInfo, discovery, image, kernels};
 
 /// An open GPU, on its primary context. Clones share it, and all that is made from it keeps it open.
@@ -22,7 +21,6 @@ struct Open {
     backend: Box<dyn Backend>,
     /// For blocking copies, which on the default stream would wait for running kernels.
     stream: Raw,
-    chunks: Chunks,
 }
 
 /// Keeps a GPU current on this thread, and gives access to its runtime meanwhile.
@@ -84,7 +82,7 @@ impl Gpu {
             let mut stream = 0;
             // SAFETY: the pointer is to a local.
             unsafe { call!(on, on.calls.stream_create, &mut stream, STREAM_NON_BLOCKING, 0) }?;
-            Ok(Self(Arc::new(Open { runtime, info, backend, stream, chunks: Chunks::default() })))
+            Ok(Self(Arc::new(Open { runtime, info, backend, stream })))
         };
         open().map_err(|why: oxshmem_core::Error| why.context(format_args!("opening {info}")))
     }
@@ -173,10 +171,6 @@ impl Gpu {
 
     pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.0.backend
-    }
-
-    pub(crate) fn chunks(&self) -> &Chunks {
-        &self.0.chunks
     }
 }
 

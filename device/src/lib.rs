@@ -11,6 +11,7 @@
 //! Those calls are [`Gpu::synchronize`], [`Gpu::load`], and dropping a buffer, a registration, a
 //! [`DeviceProxy`] or a module. Streams, events, copies and launches never wait for other streams.
 
+mod amd;
 mod backend;
 mod calls;
 mod cuda;

@@ -2,29 +2,39 @@
 
 use std::ffi::{CStr, c_char};
 
+use libloading::os::unix;
 use oxshmem_core::{Result, error};
 
 /// A library that stays loaded until the process ends: GPU runtimes do not survive unloading.
 #[derive(Debug)]
 pub(crate) struct Library {
     name: String,
-    library: &'static libloading::Library,
+    library: &'static unix::Library,
 }
 
 impl Library {
-    /// Loads the first of `names` that loads. The error is that of the first name.
-    pub fn open(names: &[impl AsRef<str>], fix: &str) -> Result<Self> {
-        let mut first_failure = None;
-        for name in names.iter().map(AsRef::as_ref) {
-            // SAFETY: a vendor's runtime has no initializer that makes demands on its loader.
-            match unsafe { libloading::Library::new(name) } {
-                Ok(library) => {
-                    return Ok(Self { name: name.into(), library: Box::leak(Box::new(library)) });
+    /// Takes one of `names` that the program has loaded already, else the first that loads.
+    pub fn open(names: &[&str], fix: &str) -> Result<Self> {
+        let mut failures = Vec::new();
+        for flags in [libc::RTLD_NOLOAD, 0] {
+            failures.clear();
+            for &name in names {
+                // SAFETY: a vendor's runtime has no initializer that makes demands on its loader.
+                match unsafe { unix::Library::open(Some(name), flags | unix::RTLD_LAZY) } {
+                    Ok(library) => {
+                        return Ok(Self {
+                            name: name.into(),
+                            library: Box::leak(Box::new(library)),
+                        });
+                    }
+                    Err(failure) => failures.push((name, failure.to_string())),
                 }
-                Err(failure) => _ = first_failure.get_or_insert(failure.to_string()),
             }
         }
-        Err(error!(Unavailable, "{}; {fix}", first_failure.unwrap_or_default()))
+        // A library that is present, but lacks one of its own, says more than one that is absent.
+        let telling = failures.iter().find(|(name, failure)| !failure.starts_with(name));
+        let why = telling.or(failures.last()).map_or("", |(_, failure)| failure);
+        Err(error!(Unavailable, "{why}; {fix}"))
     }
 
     /// The symbol's address, if the library has it.

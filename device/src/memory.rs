@@ -50,9 +50,11 @@ pub struct DmaBuf {
     pub offset: u64,
 }
 
-/// The heap chunks mapped through one [`Gpu`]. Runtimes describe virtual memory badly or not at all.
-#[derive(Default)]
+/// Heap chunks by address. Runtimes describe virtual memory badly or not at all.
 pub(crate) struct Chunks(RwLock<BTreeMap<usize, PointerInfo>>);
+
+/// Those that this process has mapped.
+pub(crate) static CHUNKS: Chunks = Chunks(RwLock::new(BTreeMap::new()));
 
 impl Chunks {
     pub fn insert(&self, base: usize, bytes: usize, owner: Option<usize>) {
@@ -132,7 +134,7 @@ impl Gpu {
     /// Describes the allocation or heap chunk that holds `address`. Pageable host memory, and
     /// anything else that the runtime does not know, gives `None`.
     pub fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>> {
-        if let Some(chunk) = self.chunks().find(address) {
+        if let Some(chunk) = CHUNKS.find(address) {
             return Ok(Some(chunk));
         }
         let _on = self.enter()?;

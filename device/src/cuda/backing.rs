@@ -10,6 +10,7 @@ use oxshmem_core::{Result, error};
 use super::Cuda;
 use super::sys::*;
 use crate::library::call;
+use crate::memory::CHUNKS;
 use crate::{Gpu, GpuInfo};
 
 const FD: c_int = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -73,7 +74,7 @@ impl VirtualMemory {
             chunk.address = at;
             call!(on, driver.set_access, at, bytes, &access, 1)?;
         }
-        self.gpu.chunks().insert(at, bytes, owner);
+        CHUNKS.insert(at, bytes, owner);
         Ok(Box::new(chunk))
     }
 }
@@ -224,7 +225,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let VirtualMemory { cuda, gpu, .. } = &self.memory;
         if self.address != 0 {
-            gpu.chunks().remove(self.address);
+            CHUNKS.remove(self.address);
             // SAFETY: the mapping is ours.
             gpu.release(|on| unsafe { call!(on, cuda.driver.unmap, self.address, self.bytes) });
         }

@@ -9,9 +9,9 @@ use std::sync::OnceLock;
 
 use oxshmem_core::{Result, error};
 
-use crate::backend::{Backend, Runtime};
+use crate::backend::{Backend, Runtime, status_error};
 use crate::calls::{CUDA, Calls, Raw};
-use crate::library::{Library, call, description, text};
+use crate::library::{Library, call, description};
 use crate::{GpuInfo, Vendor};
 use sys::*;
 
@@ -33,30 +33,17 @@ impl Cuda {
         let library = Library::open(&["libcuda.so.1"], "install the NVIDIA driver")?;
         let (calls, driver) = (Calls::bind(&library, CUDA)?, Driver::bind(&library, 0)?);
         let mut cuda = Self { calls, driver, version: 0, gpus: Vec::new() };
-        let (mut count, mut version) = (0, 0);
-        // SAFETY: the pointers are to locals.
-        let started = unsafe {
-            call!(cuda, cuda.calls.init, 0)
-                .and_then(|()| call!(cuda, cuda.calls.version, &mut version))
-                .and_then(|()| call!(cuda, cuda.calls.device_count, &mut count))
-        };
-        if count == 0 {
-            let why = started.map_or_else(|why| why.to_string(), |()| "none is visible".into());
-            return Err(error!(Unavailable, "{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES"));
-        }
+        let (version, count) = cuda.start().map_err(|why| {
+            error!(Unavailable, "{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+        })?;
         cuda.gpus = (0..count).map(|device| cuda.gpu_info(device)).collect::<Result<_>>()?;
         Ok(Self { version, ..cuda })
     }
 
     fn gpu_info(&self, device: c_int) -> Result<GpuInfo> {
-        let (mut name, mut pci, mut uuid, mut memory_bytes) = ([0; 256], [0; 32], [0; 16], 0);
-        // SAFETY: the pointers are to locals of the stated sizes.
-        unsafe {
-            call!(self, self.calls.device_name, name.as_mut_ptr(), 256, device)?;
-            call!(self, self.calls.device_pci, pci.as_mut_ptr(), 32, device)?;
-            call!(self, self.calls.device_memory, &mut memory_bytes, device)?;
-            call!(self, self.driver.uuid, &mut uuid, device)?;
-        }
+        let ((name, pci, memory_bytes), mut uuid) = (self.basics(device)?, [0; 16]);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, self.driver.uuid, &mut uuid, device) }?;
         let attribute = |attribute| self.attribute(attribute, device);
         let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -65,15 +52,14 @@ impl Cuda {
         Ok(GpuInfo {
             vendor: Vendor::Nvidia,
             ordinal: device as usize,
-            name: text(&name),
+            name,
             target: format!("sm_{major}{minor}"),
             uuid: format!("GPU-{}", groups.join("-")),
-            pci: text(&pci).to_ascii_lowercase(),
+            pci,
             wave_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             max_shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             memory_bytes,
-            clock_hz: 1_000_000_000,
         })
     }
 
@@ -95,7 +81,10 @@ impl Runtime for Cuda {
         &self.calls
     }
 
-    fn describe(&self, status: u32) -> String {
+    fn check(&self, call: &str, status: u32) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
         let [name, meaning] = [self.driver.error_name, self.driver.error_text].map(|symbol| {
             let mut pointer = std::ptr::null();
             // SAFETY: the driver leaves the pointer null, or points it to a static string.
@@ -104,7 +93,7 @@ impl Runtime for Cuda {
                 description(pointer)
             }
         });
-        format!("{meaning} ({name}, {status})")
+        Err(status_error(call, status, &format!("{meaning}, {name}")))
     }
 
     fn version(&self) -> String {

@@ -5,6 +5,7 @@
 //! a test function may hold several launches, but what it does between them must be repeatable, and
 //! it checks a launch's [`Outcome`] in the closure that it gives to [`Launch::inspect`].
 
+mod doubles;
 mod mpi;
 mod process;
 
