@@ -150,11 +150,23 @@ impl Network {
             actions.into_iter().rev().for_each(|action| action());
             0
         }
+        unsafe extern "C" fn no_copy(
+            _: ffi::MPI_Comm,
+            _: c_int,
+            _: *mut c_void,
+            _: *mut c_void,
+            _: *mut c_void,
+            copied: *mut c_int,
+        ) -> c_int {
+            // SAFETY: MPI gives a place for the answer.
+            unsafe { *copied = 0 };
+            0
+        }
         let (mut actions, mut key) = (ACTIONS.lock(), 0);
         if actions.is_empty() {
             // SAFETY: a network shows that MPI is running, and `run` reads none of its arguments.
             unsafe {
-                call!(MPI_Comm_create_keyval(None, Some(run), &mut key, null_mut()))?;
+                call!(MPI_Comm_create_keyval(Some(no_copy), Some(run), &mut key, null_mut()))?;
                 call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, null_mut()))?;
             }
         }

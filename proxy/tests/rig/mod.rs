@@ -190,7 +190,7 @@ impl Pe {
     }
 }
 
-pub fn add(operand: u64) -> Amo {
+pub const fn add(operand: u64) -> Amo {
     Amo::new(AtomicOp::Add, Width::Eight, operand)
 }
 

@@ -1,0 +1,123 @@
+//! What crosses the network, counted through MPI's profiling interface, and what a stuck target costs.
+#![cfg(feature = "mpi")]
+
+#[allow(dead_code, reason = "each test program uses a part")]
+mod rig;
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
+use oxshmem_core::Result;
+use oxshmem_core::segment::Addr;
+use oxshmem_proxy::{Activity, Channel, INLINE_BYTES, Op, Requests, Source};
+use rig::{HOST, Pe, Reach, add, local};
+
+const CHANNEL: Channel = Channel(0);
+const WORD: Addr = Addr::new(HOST, 0);
+const DATA: Addr = Addr::new(HOST, 64);
+const INCREMENT: Op = Op::Atomic { at: WORD, amo: add(1), result: None };
+
+static SENT: AtomicUsize = AtomicUsize::new(0);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Isend(
+    from: *const c_void,
+    count: c_int,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> c_int {
+    SENT.fetch_add(1, SeqCst);
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Isend(from, count, datatype, rank, tag, comm, request) }
+}
+
+/// A barrier that the engine has no part in.
+fn meet() {
+    // SAFETY: the rig has started MPI.
+    unsafe { ffi::MPI_Barrier(ffi::RSMPI_COMM_WORLD) };
+}
+
+/// The messages that this PE sends while PE 0 does `work`, and PE 1 waits for its word to reach `value`.
+fn count(pe: &Pe, value: u64, work: impl FnOnce()) -> usize {
+    meet();
+    let before = SENT.load(SeqCst);
+    meet();
+    if pe.me == 0 {
+        work();
+    } else {
+        pe.until(|| pe.word(WORD) >= value);
+    }
+    meet();
+    SENT.load(SeqCst) - before
+}
+
+#[test]
+fn signals_are_one_message_and_small_operations_share_them() {
+    Reach::Mpi("messages").run(2, |pe| {
+        let mut bytes = vec![1; INLINE_BYTES];
+        let from = local(&mut bytes, false);
+        // SAFETY: every source is `bytes`, which outlives the test.
+        let submit = |op| drop(unsafe { pe.submit(CHANNEL, 1, op) });
+        pe.proxy.relax(CHANNEL);
+
+        let signal = Op::PutSignal { to: DATA, from, len: INLINE_BYTES, signal: WORD, amo: add(1) };
+        assert_eq!(count(pe, 1, || submit(signal)), [1, 0][pe.me]);
+
+        let fenced = || {
+            for _ in 0..20_000 {
+                submit(Op::Put { to: DATA, from, len: 8 });
+                pe.proxy.fence(CHANNEL);
+                submit(INCREMENT);
+            }
+        };
+        // Nothing flushes the last batch but the proxy thread, which also cuts a batch short each time
+        // that it wakes; so the bound is loose.
+        assert!(count(pe, 20_001, fenced) < 2_000);
+    });
+}
+
+/// Holds its PE's engine between two meetings.
+struct Jam(bool);
+
+impl Source for Jam {
+    fn poll(&mut self, _: &mut Requests<'_>) -> Result<Activity> {
+        if std::mem::take(&mut self.0) {
+            meet();
+            meet();
+        }
+        Ok(Activity::Idle)
+    }
+}
+
+#[test]
+fn a_stuck_target_pushes_back_and_loses_nothing() {
+    const TOTAL: u64 = 200_000;
+    Reach::Mpi("messages").run(2, |pe| {
+        if pe.me == 1 {
+            pe.proxy.attach_source(Box::new(Jam(true))).unwrap();
+            while !pe.proxy.outstanding().contains("held up") && pe.word(WORD) == 0 {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            assert_eq!(pe.word(WORD), 0, "a report must not wait for the engine");
+            return pe.until(|| pe.word(WORD) == TOTAL);
+        }
+        meet();
+        // SAFETY: it has no local memory.
+        let accepted =
+            |_: &u64| unsafe { pe.proxy.submit(CHANNEL, 1, &INCREMENT) }.unwrap().is_some();
+        let ahead = (0..TOTAL).take_while(accepted).count() as u64;
+        assert!(ahead > 0 && 16 * ahead < 600 << 10, "{ahead} commands were taken");
+        let report = pe.proxy.outstanding();
+        assert!(report.contains("to PE 1") && report.contains("out of credit"), "{report}");
+        std::thread::sleep(Duration::from_secs(1));
+        meet();
+        // SAFETY: as above.
+        (ahead..TOTAL).for_each(|_| drop(unsafe { pe.submit(CHANNEL, 1, INCREMENT) }));
+    });
+}
