@@ -44,6 +44,12 @@ settings! {
         "How long a PE waits for the others of its node to start. Default: 60.";
     stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,
         "Print a stall report after this long in one wait. Default: 60.";
+    stall_fatal: bool = "OXSHMEM_STALL_FATAL", switch,
+        "End the job after a stall report. Default: 0.";
+    stats: bool = "OXSHMEM_STATS", switch,
+        "Print each PE's operations, bytes and waiting time when the job ends. Default: 0.";
+    trace: std::path::PathBuf = "OXSHMEM_TRACE", |path: &str| Ok(path.into()),
+        "Write a timeline of the job's calls, which Perfetto opens, to this file. Default: none.";
     check: bool = "OXSHMEM_CHECK", switch,
         "Check every access against its allocation, and every collective's arguments. Default: 0.";
     gpu: usize = "OXSHMEM_GPU", number,

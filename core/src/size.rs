@@ -66,6 +66,30 @@ mod tests {
     }
 
     #[test]
+    fn any_text_is_a_size_that_exact_arithmetic_confirms_or_an_error() {
+        let pieces: Vec<char> = "00112345789..kKmMgGtTb -+eé\0".chars().collect();
+        let (mut random, mut sizes) = (fastrand::Rng::with_seed(7), 0);
+        for _ in 0..100_000 {
+            let piece = |random: &mut fastrand::Rng| pieces[random.usize(..pieces.len())];
+            let text: String = (0..random.usize(..9)).map(|_| piece(&mut random)).collect();
+            let Ok(bytes) = parse(&text) else { continue };
+            let rest = text.trim().trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+            let number = text.trim().strip_suffix(rest).unwrap();
+            let power = rest.trim().chars().next().map_or(0, |suffix| {
+                1 + "kmgt".find(suffix.to_ascii_lowercase()).expect("only these are suffixes")
+            });
+            let scale = 10u128.pow(number.split_once('.').map_or(0, |(_, f)| f.len() as u32));
+            let digits: u128 = number.replacen('.', "", 1).parse().unwrap();
+            let exact = (digits << (10 * power)).div_ceil(scale);
+            // Only a fraction of a huge size is beyond an f64's digits.
+            let slack = u128::from(scale > 1 && exact > 1 << 32);
+            assert!(exact.abs_diff(bytes as u128) <= slack, "{text:?} gave {bytes}, not {exact}");
+            sizes += 1;
+        }
+        assert!(sizes > 10_000, "only {sizes} texts were sizes");
+    }
+
+    #[test]
     fn sizes_display_in_binary_units() {
         assert_eq!(
             [0, 1023, 1536, 1 << 30].map(|n| Bytes(n).to_string()),
