@@ -24,7 +24,7 @@ mod transfer;
 mod wire;
 
 pub use mailbox::MAILBOX_BYTES;
-pub use mpi::Network;
+pub use mpi::{Network, Notes};
 pub use op::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, Op, Ticket};
 pub use proxy::{Config, Proxy};
 pub use seam::{Activity, GpuAction, GpuMemory, GpuOp, Requests, STAGING_BYTES, Source};

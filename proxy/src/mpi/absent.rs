@@ -106,3 +106,31 @@ impl Access {
         match *self {}
     }
 }
+
+/// Messages about the job between nodes. This build has no MPI, so none can be made.
+pub enum Notes {}
+
+#[allow(missing_docs, reason = "a build with MPI documents these")]
+impl Notes {
+    pub fn open(network: &Network) -> Result<Self> {
+        match *network {}
+    }
+
+    pub fn send(&mut self, _: usize, _: Vec<u8>) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn undelivered(&mut self) -> Result<usize> {
+        match *self {}
+    }
+
+    pub fn receive(&mut self) -> Result<Option<(usize, Vec<u8>)>> {
+        match *self {}
+    }
+
+    pub fn close(&mut self) -> Result<bool> {
+        match *self {}
+    }
+
+    pub fn abort(_: i32) {}
+}

@@ -3,6 +3,7 @@
 mod farewell;
 mod messages;
 mod network;
+mod notes;
 mod session;
 mod window;
 
@@ -11,6 +12,7 @@ use std::mem::MaybeUninit;
 
 use ::mpi::ffi;
 pub use network::Network;
+pub use notes::Notes;
 use oxshmem_core::{Error, Result, error};
 pub use session::Session;
 pub use window::{Access, WindowProxy};

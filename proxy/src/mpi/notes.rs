@@ -1,0 +1,129 @@
+//! Rare messages between PEs about the job itself: that it ends, or what each PE waits for.
+//!
+//! They have a communicator of their own and pass the engine by, so they arrive when it is stuck.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use ::mpi::ffi;
+use oxshmem_core::{Result, error};
+
+use super::{Network, Request, byte, call};
+
+const TAG: c_int = 0;
+
+/// One PE's end of the job's notes. Nothing here blocks, and notes between two PEs keep their order.
+pub struct Notes {
+    /// Gone after a clean close, and leaked otherwise.
+    network: Option<Network>,
+    sending: Vec<(Request, Vec<u8>)>,
+    receiving: Option<(Request, usize, Vec<u8>)>,
+    closing: Option<Request>,
+}
+
+// SAFETY: requests are handles, and `open` makes its caller check the thread level.
+unsafe impl Send for Notes {}
+
+impl Notes {
+    /// Collective. The result may go to another thread once a [`Proxy`](crate::Proxy) has started on
+    /// `network`, which shows that MPI allows threads.
+    pub fn open(network: &Network) -> Result<Self> {
+        // SAFETY: a network's communicator is live.
+        let network = Some(unsafe { Network::from_raw(network.comm) }?);
+        Ok(Self { network, sending: Vec::new(), receiving: None, closing: None })
+    }
+
+    fn comm(&self) -> Result<ffi::MPI_Comm> {
+        let network = self.network.as_ref().filter(|_| Network::is_initialized());
+        network.map(|network| network.comm).ok_or_else(|| error!(Ended, "the job has ended"))
+    }
+
+    /// Starts to send `note` to `pe`.
+    pub fn send(&mut self, pe: usize, note: Vec<u8>) -> Result<()> {
+        let count = c_int::try_from(note.len()).map_err(|_| error!(Limit, "a note is too long"))?;
+        let (from, comm) = (note.as_ptr().cast(), self.comm()?);
+        // SAFETY: the note is kept beside the request.
+        let request = Request::start(|request| unsafe {
+            call!(MPI_Issend(from, count, byte(), pe as c_int, TAG, comm, request))
+        })?;
+        self.sending.push((request, note));
+        Ok(())
+    }
+
+    /// How many notes their receivers have not taken yet.
+    pub fn undelivered(&mut self) -> Result<usize> {
+        self.comm()?;
+        let mut index = 0;
+        while let Some((request, _)) = self.sending.get_mut(index) {
+            if request.is_done()? {
+                self.sending.swap_remove(index);
+            } else {
+                index += 1;
+            }
+        }
+        Ok(index)
+    }
+
+    /// The next note that has arrived whole, and its sender.
+    pub fn receive(&mut self) -> Result<Option<(usize, Vec<u8>)>> {
+        let comm = self.comm()?;
+        // The first probe may only drive the progress whose result the second sees.
+        for _ in 0..2 {
+            if self.receiving.is_none() {
+                self.receiving = start_receive(comm)?;
+            }
+        }
+        let Some((request, ..)) = &mut self.receiving else { return Ok(None) };
+        let whole = request.is_done()?;
+        Ok(self.receiving.take_if(|_| whole).map(|(_, pe, note)| (pe, note)))
+    }
+
+    /// Takes a step towards the end, and gives whether every PE's notes have all been received.
+    /// Collective: call it and [`receive`](Self::receive) in turn, and send nothing more.
+    pub fn close(&mut self) -> Result<bool> {
+        let comm = self.comm()?;
+        if self.closing.is_none() && self.undelivered()? == 0 {
+            // SAFETY: the communicator is live.
+            let barrier = Request::start(|request| unsafe { call!(MPI_Ibarrier(comm, request)) });
+            self.closing = Some(barrier?);
+        }
+        let Some(barrier) = &mut self.closing else { return Ok(false) };
+        let closed = self.receiving.is_none() && barrier.is_done()?;
+        self.network.take_if(|_| closed);
+        Ok(closed)
+    }
+
+    /// Has the launcher end every rank of the running MPI, if there is one, with `status`.
+    pub fn abort(status: i32) {
+        if Network::is_initialized() {
+            // SAFETY: MPI is running.
+            unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status) };
+        }
+    }
+}
+
+fn start_receive(comm: ffi::MPI_Comm) -> Result<Option<(Request, usize, Vec<u8>)>> {
+    let (mut found, mut count, mut status) = (0, 0, MaybeUninit::<ffi::MPI_Status>::zeroed());
+    // SAFETY: a status is made of integers. Nobody else receives on this communicator, so the note that
+    // was probed is the one received, and its buffer is kept beside the request.
+    unsafe {
+        call!(MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, TAG, comm, &mut found, status.as_mut_ptr()))?;
+        if found == 0 {
+            return Ok(None);
+        }
+        call!(MPI_Get_count(status.as_ptr(), byte(), &mut count))?;
+        let (pe, mut note) = (status.assume_init().MPI_SOURCE, vec![0u8; count as usize]);
+        let to = note.as_mut_ptr().cast();
+        let request =
+            Request::start(|request| call!(MPI_Irecv(to, count, byte(), pe, TAG, comm, request)))?;
+        Ok(Some((request, pe as usize, note)))
+    }
+}
+
+impl Drop for Notes {
+    fn drop(&mut self) {
+        // Without a close, MPI may still use these.
+        std::mem::forget((self.network.take(), self.receiving.take()));
+        self.sending.drain(..).for_each(std::mem::forget);
+    }
+}
