@@ -13,6 +13,8 @@
 
 mod amd;
 mod backend;
+#[cfg(test)]
+mod bindings;
 mod calls;
 mod cuda;
 mod device_proxy;

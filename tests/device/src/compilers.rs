@@ -1,0 +1,111 @@
+//! The build helper on real compilers, and the real ROCm runtimes on a machine with no GPU.
+
+use std::path::{Path, PathBuf};
+
+use oxshmem_build::Build;
+use oxshmem_device::Gpu;
+use oxshmem_harness::Launch;
+
+const TARGETS: &str = "gfx90a,gfx942,gfx1100,sm_90";
+
+fn folder(name: &str) -> PathBuf {
+    let folder = std::env::current_exe().unwrap().with_file_name(format!("compilers-{name}"));
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn tools() -> PathBuf {
+    std::env::var_os("OXSHMEM_TOOLS").expect("scripts/test sets OXSHMEM_TOOLS").into()
+}
+
+fn with_compilers() -> Launch {
+    let launch = Launch::mapped(1).timeout(std::time::Duration::from_secs(600));
+    launch.env("OXSHMEM_NVCC", tools().join("cuda/bin/nvcc"))
+}
+
+#[test]
+fn with_no_compiler_the_build_passes_and_says_what_is_missing() {
+    let none = ["OXSHMEM_HIPCC", "OXSHMEM_CLANG", "OXSHMEM_NVCC"];
+    let launch = none.iter().fold(Launch::mapped(1), |launch, name| launch.env(name, "none"));
+    launch.env("OXSHMEM_GPU_TARGETS", "").run(|| {
+        let build = Build::new().file("kernels/probe.hip").out_dir(folder("none"));
+        let built = build.try_compile().unwrap();
+        assert!(built.objects.is_empty());
+        let missing = "for sm_90, nvcc was not found (set OXSHMEM_NVCC)";
+        assert!(built.not_compiled.iter().any(|why| why == missing), "{built:?}");
+        let refusal =
+            |targets| build.clone().targets(targets).try_compile().unwrap_err().to_string();
+        assert!(refusal("sm_90").contains(missing));
+        assert!(refusal("gfx90a$(x)").contains("is not a target"));
+    });
+}
+
+#[test]
+#[ignore = "needs the compilers of scripts/test"]
+fn only_what_changed_is_compiled_and_an_error_fails_the_build() {
+    with_compilers().env("OXSHMEM_KERNEL_CACHE", "").run(|| {
+        let folder = folder("changes");
+        let write = |name, text: &str| std::fs::write(folder.join(name), text).unwrap();
+        write("k.hip", "#include <oxshmem/port.hpp>\n#include \"v.h\"\nextern \"C\" __global__ void k(int *p) { *p = V; }");
+        let build = Build::new().file(folder.join("k.hip")).targets("gfx942").out_dir(&folder);
+        let compile = |value: &str| {
+            write("v.h", &format!("#define V {value}"));
+            let path = build.try_compile()?.objects.remove(0).path;
+            Ok::<_, oxshmem_build::Error>((path.metadata().unwrap().modified().unwrap(), std::fs::read(path).unwrap()))
+        };
+        let first = compile("1").unwrap();
+        assert!(compile("1").unwrap() == first);
+        assert!(compile("2").unwrap().1 != first.1);
+        assert!(compile("unknown_name").unwrap_err().to_string().contains("unknown_name"));
+    });
+}
+
+#[test]
+#[ignore = "needs the compilers of scripts/test"]
+fn every_kernel_in_the_repository_compiles_for_both_vendors() {
+    fn sources(folder: &Path) -> Vec<PathBuf> {
+        let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let found = paths.flat_map(|path| match path.file_name().unwrap().to_str() {
+            Some("target") => Vec::new(),
+            _ if path.is_dir() => sources(&path),
+            _ => vec![path],
+        });
+        found.filter(|path| path.extension().is_some_and(|e| e == "hip")).collect()
+    }
+    with_compilers().run(|| {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+        let all =
+            ["device/kernels", "examples", "launcher", "src", "tests"].map(|name| root.join(name));
+        let all: Vec<PathBuf> =
+            all.iter().filter(|f| f.exists()).flat_map(|f| sources(f)).collect();
+        assert!(all.len() >= 2);
+        let out = folder("all");
+        for source in all {
+            let built =
+                Build::new().file(&source).targets(TARGETS).out_dir(&out).try_compile().unwrap();
+            assert_eq!(built.objects.len(), 4);
+            for object in built.objects.iter().filter(|object| object.target.starts_with("gfx")) {
+                // Given no target that it knows, hipcc builds for another and reports success.
+                let code =
+                    String::from_utf8_lossy(&std::fs::read(&object.path).unwrap()).into_owned();
+                assert!(code.contains(&format!("amdhsa--{}", object.target)), "{object:?}");
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ROCm 5.2 and 6.3 from scripts/test, and no AMD card"]
+fn the_real_runtimes_say_that_there_is_no_gpu() {
+    let launch = Launch::mapped(1).env("OXSHMEM_GPU_VENDOR", "amd");
+    for (folder, hip) in
+        [(PathBuf::new(), "libamdhip64.so.5"), (tools().join("rocm6/lib"), "libamdhip64.so.6")]
+    {
+        launch.clone().env("LD_LIBRARY_PATH", folder).run(|| {
+            let error = Gpu::select(0).unwrap_err().to_string();
+            assert!(error.starts_with("no AMD GPU: hsa_init failed"), "{error}");
+            assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains(hip));
+        });
+    }
+}

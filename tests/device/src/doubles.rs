@@ -1,0 +1,149 @@
+//! The AMD back end on doubles of its runtimes, through the real loaders.
+
+use oxshmem_core::ErrorKind;
+use oxshmem_device::{Gpu, report};
+use oxshmem_harness::{Launch, Outcome};
+
+use crate::suite;
+
+fn machine(rocm: u32, heap: &str) -> Launch {
+    // A PE inherits the kernels, and need not ask the compiler about them again.
+    let kernels = std::env::var_os("DOUBLE_KERNELS").unwrap_or_else(|| {
+        oxshmem_gpu_tests::emulate(&["tests/device/kernels/probe.hip"], 64).into()
+    });
+    let launch = Launch::mapped(1).on_doubles_of(rocm).env("DOUBLE_KERNELS", kernels);
+    launch.env("OXSHMEM_AMD_HEAP", heap).env("DOUBLE_LEAKS", "1")
+}
+
+fn plain() -> Launch {
+    Launch::mapped(1).on_doubles()
+}
+
+fn assert_clean(outcome: &Outcome) {
+    assert!(outcome.succeeded() && outcome.stderr.contains("checked for leaks"), "{outcome}");
+    assert!(!outcome.stderr.contains("leaked"), "{outcome}");
+}
+
+fn open_descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+fn says(error: impl ToString, words: &[&str]) {
+    let text = error.to_string();
+    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");
+}
+
+#[test]
+fn every_operation_works_and_leaks_nothing() {
+    let machines = [(6, "ipc", "extended"), (6, "vmem", "extended"), (5, "ipc", "fine")];
+    for (rocm, heap, pools) in machines {
+        let body = || {
+            let gpu = Gpu::select(3).unwrap();
+            suite::everything(&gpu).unwrap();
+            suite::beside_a_spinning_kernel(&gpu).unwrap();
+            suite::running_out_names_the_size(&gpu);
+        };
+        machine(rocm, heap).env("DOUBLE_POOLS", pools).inspect(body, |o| assert_clean(&o));
+    }
+}
+
+/// Fails the first call of the suite, then the second, until a run has no such call.
+fn fail_each_call(heap: &str) {
+    let body = || {
+        let before = open_descriptors();
+        if let Err(error) = Gpu::select(0).and_then(|gpu| suite::everything(&gpu)) {
+            eprintln!("error: {error}");
+        }
+        assert_eq!(open_descriptors(), before);
+    };
+    let launch = machine(6, heap).env("DOUBLE_GPUS", "1");
+    let (mut call, mut more) = (0, true);
+    while more {
+        call += 1;
+        launch.clone().env("DOUBLE_FAIL", call.to_string()).inspect(body, |outcome| {
+            assert_clean(&outcome);
+            let line = |start| outcome.stderr.lines().find_map(|line| line.strip_prefix(start));
+            match (line("double: failing "), line("error: ")) {
+                (None, error) => more = error.inspect(|_| panic!("{outcome}")).is_some(),
+                (Some("hsa_signal_wait_scacquire"), Some(error)) => {
+                    says(error, &["did not complete"])
+                }
+                (Some(failed), Some(error)) => says(error, &[failed]),
+                (Some(failed), None) => {
+                    // Only a destructor has nobody to tell.
+                    let releases = "Destroy destroy Free free Unload unlock detach unmap release \
+                                    hipGetDevice hipDeviceSynchronize";
+                    assert!(releases.split(' ').any(|word| failed.contains(word)), "{outcome}");
+                }
+            }
+        });
+    }
+    assert!(call > 150, "only {call} calls were made");
+}
+
+#[test]
+fn each_failing_call_is_named_and_leaks_nothing_on_ipc_handles() {
+    fail_each_call("ipc");
+}
+
+#[test]
+fn each_failing_call_is_named_and_leaks_nothing_on_virtual_memory() {
+    fail_each_call("vmem");
+}
+
+#[test]
+fn the_program_s_choice_of_gpu_comes_first_and_is_left_alone() {
+    let chosen = |rank| Gpu::select(rank).unwrap().info().ordinal;
+    plain().run(|| assert_eq!([chosen(0), chosen(3), chosen(9)], [0, 3, 1]));
+    plain().env("OXSHMEM_GPU", "5").run(|| {
+        assert_eq!(chosen(1), 5);
+        Gpu::open(2).unwrap().make_current().unwrap();
+        Gpu::open(6).unwrap().alloc(8).unwrap();
+        assert_eq!(chosen(1), 2);
+    });
+    plain()
+        .env("OXSHMEM_GPU", "8")
+        .run(|| says(Gpu::select(0).unwrap_err(), &["OXSHMEM_GPU=8", "0 to 7"]));
+    for name in ["OXSHMEM_GPU", "OXSHMEM_GPU_VENDOR", "OXSHMEM_AMD_HEAP"] {
+        plain().env(name, "what").run(|| {
+            let error = Gpu::select(0).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Setting);
+            says(error, &[name]);
+        });
+    }
+}
+
+#[test]
+fn gpus_are_matched_by_pci_address_and_reached_by_peer_access() {
+    plain().env("DOUBLE_HIDDEN", "1,5").env("DOUBLE_UNREACHABLE", "3").run(|| {
+        let gpu = Gpu::open(4).unwrap();
+        assert_eq!((&*gpu.info().pci, &*gpu.info().uuid), ("0001:cb:00.0", "GPU-00000000000000d6"));
+        let backing = gpu.backing().unwrap();
+        let mine = String::from_utf8(backing.identity()).unwrap();
+        let reach = |from, to| backing.reaches(mine.replace(from, to).as_bytes());
+        reach("0001:cb", "0000:c1").unwrap();
+        says(reach("0001:cb", "0000:c6").unwrap_err(), &["hidden", "ROCR_VISIBLE_DEVICES"]);
+        says(reach("0001:cb", "0000:d0").unwrap_err(), &["no peer access", "XGMI"]);
+        assert_eq!(reach("=ipc", "=vmem").unwrap_err().kind(), ErrorKind::Mismatch);
+    });
+}
+
+#[test]
+fn what_is_missing_is_named_with_its_fix() {
+    let no_heap = || Gpu::select(0).unwrap().backing().err().expect("there is no heap");
+    plain()
+        .env("DOUBLE_GPUS", "0")
+        .run(|| says(Gpu::select(0).unwrap_err(), &["no AMD GPU", "/dev/kfd"]));
+    plain().env("DOUBLE_POOLS", "coarse").run(|| says(no_heap(), &["HSA_FORCE_FINE_GRAIN_PCIE=1"]));
+    plain().env("DOUBLE_TARGET", "gfx803").run(|| says(no_heap(), &["OXSHMEM_GPU_TARGETS=gfx803"]));
+    plain()
+        .env("DOUBLE_OLD_DRIVER", "1")
+        .run(|| says(report(), &["off: virtual memory", "off: dma-buf"]));
+    Launch::mapped(1).on_doubles_of(5).env("OXSHMEM_AMD_HEAP", "vmem").run(|| {
+        says(
+            no_heap(),
+            &["unset OXSHMEM_AMD_HEAP", "lacks the symbol hsa_amd_vmem_address_reserve"],
+        );
+        says(report(), &["ROCm, HIP 5.2", "GPU 7 (Double at 0001:d0:00.0)", "off: virtual memory"]);
+    });
+}

@@ -1,0 +1,6 @@
+//! Tests the GPU runtimes and the build helper as a user's crate would use them.
+#![cfg(test)]
+
+mod compilers;
+mod doubles;
+mod suite;
