@@ -120,6 +120,32 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Whether the last step has just gone to the GPU, so that loose ones may follow it unexamined.
+    #[inline(always)]
+    pub fn is_boarding(&self) -> bool {
+        self.boarding
+            && self.queue.is_empty()
+            && matches!(self.flights.back(), Some(Flight { work: Work::Gpu(_), .. }))
+    }
+
+    /// Loose stores of words, each an address and a value, to a pipeline that [`Self::is_boarding`].
+    ///
+    /// # Safety
+    /// Each is aligned GPU memory, writable until its step is done.
+    #[inline]
+    pub unsafe fn store_words(
+        &mut self,
+        io: &mut Io,
+        words: impl ExactSizeIterator<Item = (usize, u64)>,
+    ) -> Result<()> {
+        self.started += words.len() as u64;
+        let count = io.gpu()?.queue_words(words);
+        if let Some(flight) = self.flights.back_mut() {
+            flight.work = Work::Gpu(count);
+        }
+        Ok(())
+    }
+
     /// Copies between two ranges of this process.
     ///
     /// # Safety

@@ -77,6 +77,18 @@ impl Gpu {
         self.queued
     }
 
+    /// The same for unordered stores of words.
+    #[inline]
+    pub fn queue_words(&mut self, words: impl ExactSizeIterator<Item = (usize, u64)>) -> u64 {
+        self.queued += words.len() as u64;
+        self.waiting.extend(words.map(|(address, value)| GpuOp {
+            address,
+            action: GpuAction::Store { len: 8, value },
+            ordered: false,
+        }));
+        self.queued
+    }
+
     /// How many operations are queued and not complete.
     pub fn unfinished(&self) -> u64 {
         self.queued - self.executed

@@ -81,7 +81,16 @@ impl Lane {
             unsafe {
                 match action {
                     Action::Put(data) => {
-                        pipeline.store(io, place(data.len())?, data.as_ptr(), data.len(), loose)?;
+                        let to = place(data.len())?;
+                        pipeline.store(io, to, data.as_ptr(), data.len(), loose)?;
+                        if !to.is_host() && pipeline.is_boarding() {
+                            let (segment, base) =
+                                (segments.check(at, 0)?, to.ptr.addr() - at.offset());
+                            let words =
+                                wire::take_word_puts(&mut body, segment.id(), segment.backed());
+                            pipeline
+                                .store_words(io, words.map(|(at, value)| (base + at, value)))?;
+                        }
                     }
                     Action::Atomic { amo, fetch: fetches } => {
                         let word = mine(locate_word(segments, at, amo, me))?;

@@ -189,6 +189,26 @@ pub fn decode<'a>(body: &mut &'a [u8]) -> Result<Command<'a>> {
     Ok(Command { at: Addr(first & (u64::MAX >> 8)), action, loose: code & LOOSE != 0 })
 }
 
+/// Takes off `body` the loose puts of aligned words that lie in the first `backed` bytes of `segment`,
+/// as far as they run, and gives their offsets and values. Kernels send little else.
+#[inline]
+pub fn take_word_puts<'a>(
+    body: &mut &'a [u8],
+    segment: u8,
+    backed: usize,
+) -> impl ExactSizeIterator<Item = (usize, u64)> + use<'a> {
+    let start = Addr::new(segment, 0).0 | u64::from(LOOSE | 8) << 56;
+    let unpack = move |unit: &[u8; UNIT]| {
+        let [first, value]: [u64; 2] = bytemuck::cast(*unit);
+        (first.wrapping_sub(start) as usize, value)
+    };
+    let units = body.as_chunks::<UNIT>().0;
+    let inside = |(offset, _): &(usize, u64)| offset.is_multiple_of(8) && offset / 8 < backed / 8;
+    let count = units.iter().map(unpack).take_while(inside).count();
+    *body = &body[count * UNIT..];
+    units[..count].iter().map(unpack)
+}
+
 #[inline(always)]
 fn words(bytes: &[u8]) -> Result<([u64; 2], &[u8])> {
     let (unit, rest) = bytes.split_first_chunk::<UNIT>().ok_or_else(cut_short)?;

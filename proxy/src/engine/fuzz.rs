@@ -13,7 +13,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use super::{Engine, Turn};
 use crate::link::{Buffers, Link, Links, Wire};
 use crate::op::{Channel, INLINE_BYTES};
-use crate::wire::{Action, Command, Header, Kind, Writer, decode};
+use crate::wire::{Action, Command, Header, Kind, Writer, decode, take_word_puts};
 
 const SEGMENT_BYTES: usize = 4096;
 const GUARD_BYTES: usize = 2 * INLINE_BYTES;
@@ -181,6 +181,28 @@ fn damaged_messages_stay_inside_the_segment() {
         message.truncate(message.len().saturating_sub(cut));
         let served = serve(&message);
         assert!(served.is_err() || message.len().is_multiple_of(16));
+    });
+}
+
+#[test]
+fn the_short_cut_for_words_takes_only_what_the_decoder_would_accept() {
+    let word = (0..2u8, 0..80usize, any::<bool>(), prop_oneof![Just(8), 1..10usize]);
+    let word = prop_oneof![3 => (0..8usize).prop_map(|word| (1, 8 * word, true, 8)), 1 => word];
+    for_all(vec(word, 0..6), |words| {
+        let put = |&(segment, offset, loose, len): &(u8, usize, bool, usize)| Command {
+            at: Addr::new(segment, offset),
+            action: Action::Put(&DATA[..len]),
+            loose,
+        };
+        let message = request(&words.iter().map(put).collect::<Vec<_>>());
+        let (_, mut body) = Header::decode(&message).unwrap();
+        let taken: Vec<_> = take_word_puts(&mut body, 1, 68).collect();
+        let plain = words.iter().map_while(|word| match *word {
+            (1, offset @ ..=60, true, 8) if offset % 8 == 0 => Some((offset, u64::MAX / 255)),
+            _ => None,
+        });
+        assert_eq!(taken, plain.collect::<Vec<_>>());
+        assert_eq!(decode(&mut body).ok(), words.get(taken.len()).map(put));
     });
 }
 
