@@ -7,9 +7,9 @@ use oxshmem_core::backing::Backing;
 use oxshmem_core::{Result, error, settings};
 
 use crate::backend::{Backend, Runtime};
-use crate::calls::{CAPTURE_RELAXED, Calls, Raw, STREAM_NON_BLOCKING};
+use crate::calls::{CAPTURE_RELAXED, Calls, Raw};
 use crate::library::call;
-use crate::{GpuInfo, discovery, image, kernels};
+use crate::{GpuInfo, Priority, discovery, image, kernels};
 
 /// An open GPU, on its primary context. Clones share it, and all that is made from it keeps it open.
 #[derive(Clone)]
@@ -19,7 +19,8 @@ struct Open {
     runtime: &'static dyn Runtime,
     info: &'static GpuInfo,
     backend: Box<dyn Backend>,
-    /// For blocking copies, which on the default stream would wait for running kernels.
+    /// For blocking copies, which on the default stream would wait for running kernels. Its
+    /// priority is high, because HIP lets streams of one priority share a hardware queue.
     stream: Raw,
 }
 
@@ -79,9 +80,7 @@ impl Gpu {
         let open = || {
             let backend = runtime.open(ordinal)?;
             let on = Entered::new(runtime, backend.context())?;
-            let mut stream = 0;
-            // SAFETY: the pointer is to a local.
-            unsafe { call!(on, on.calls.stream_create, &mut stream, STREAM_NON_BLOCKING, 0) }?;
+            let stream = on.create_stream(Priority::High)?;
             Ok(Self(Arc::new(Open { runtime, info, backend, stream })))
         };
         open().map_err(|why: oxshmem_core::Error| why.context(format_args!("opening {info}")))

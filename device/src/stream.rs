@@ -20,17 +20,24 @@ pub enum Priority {
     High,
 }
 
-impl Gpu {
-    /// Creates a stream that does not synchronize with the default stream.
-    pub fn stream(&self, priority: Priority) -> Result<Stream> {
-        let (on, mut least, mut level, mut raw) = (self.enter()?, 0, 0, 0);
+impl Entered {
+    pub fn create_stream(&self, priority: Priority) -> Result<Raw> {
+        let (mut least, mut level, mut raw) = (0, 0, 0);
         // SAFETY: the pointers are to locals.
         unsafe {
             if priority == Priority::High {
-                call!(on, on.calls.priorities, &mut least, &mut level)?;
+                call!(self, self.calls.priorities, &mut least, &mut level)?;
             }
-            call!(on, on.calls.stream_create, &mut raw, STREAM_NON_BLOCKING, level)?;
+            call!(self, self.calls.stream_create, &mut raw, STREAM_NON_BLOCKING, level)?;
         }
+        Ok(raw)
+    }
+}
+
+impl Gpu {
+    /// Creates a stream that does not synchronize with the default stream.
+    pub fn stream(&self, priority: Priority) -> Result<Stream> {
+        let raw = self.enter()?.create_stream(priority)?;
         Ok(Stream { gpu: self.clone(), raw, owned: true })
     }
 

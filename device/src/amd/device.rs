@@ -59,16 +59,37 @@ impl Device {
         Self { rocm, agent, ordinal }
     }
 
-    /// HIP learns of HSA's memory by asking for pointer information, which HSA does not give for
-    /// virtual memory. HIP would take that for host memory.
-    fn unknown_to_hip(&self, address: usize) -> bool {
-        self.rocm.virtual_heap && CHUNKS.find(address).is_some()
+    /// Whether work on these ranges goes to HSA's copy engines, and not to HIP.
+    ///
+    /// HIP learns of HSA's memory by asking for pointer information. That fails for virtual memory.
+    /// It also makes pinned memory look like a GPU's, so HIP would copy between that and the heap
+    /// with a kernel, which cannot start while a waiting kernel fills the card.
+    ///
+    /// # Safety
+    /// The stream is live.
+    unsafe fn needs_engines(&self, ends: &[usize], stream: Raw) -> Result<bool> {
+        let (rocm, mut capturing) = (self.rocm, 0);
+        let in_heap = |end: &usize| CHUNKS.find(*end).is_some();
+        if !ends.iter().any(in_heap) {
+            return Ok(false);
+        }
+        let mut needs = rocm.virtual_heap;
+        for &end in ends.iter().filter(|end| !in_heap(end)) {
+            needs |= self.pointer_info(end)?.is_none_or(|info| info.kind != PointerKind::Device);
+        }
+        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+        unsafe { call!(rocm, rocm.calls.capture_status, stream, &mut capturing) }?;
+        if capturing != 0 && rocm.virtual_heap {
+            let fix = "use a kernel, or OXSHMEM_AMD_HEAP=ipc";
+            return Err(error!(Unavailable, "a graph cannot hold a copy of virtual memory; {fix}"));
+        }
+        Ok(needs && capturing == 0)
     }
 
     /// Runs `work` on the host at its turn in `stream`.
     ///
     /// # Safety
-    /// The stream is live.
+    /// The stream is live, and is not capturing.
     unsafe fn in_turn(
         &self,
         stream: Raw,
@@ -78,13 +99,7 @@ impl Device {
             // SAFETY: this is the box below, and HIP calls back once.
             unsafe { Box::from_raw(work.cast::<Work>())(status) };
         }
-        let (rocm, mut capturing) = (self.rocm, 0);
-        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
-        unsafe { call!(rocm, rocm.calls.capture_status, stream, &mut capturing) }?;
-        if capturing != 0 {
-            let fix = "use a kernel, or OXSHMEM_AMD_HEAP=ipc";
-            return Err(error!(Unavailable, "a graph cannot hold a copy of virtual memory; {fix}"));
-        }
+        let rocm = self.rocm;
         let work: Work = Box::new(move |status| {
             if let Err(why) = rocm.check("earlier work in the stream", status).and_then(|()| work())
             {
@@ -183,7 +198,7 @@ impl Backend for Device {
             let (to, from) = (to + offset, from + offset);
             // SAFETY: the caller vouches for the ranges and the stream.
             unsafe {
-                if self.unknown_to_hip(to) || self.unknown_to_hip(from) {
+                if self.needs_engines(&[to, from], stream)? {
                     self.in_turn(stream, move || rocm.hsa.copy(agent, to, from, bytes))
                 } else {
                     call!(rocm, rocm.hip.copy, to, from, bytes, hipMemcpyDefault, stream)
@@ -211,7 +226,7 @@ impl Backend for Device {
             };
             // SAFETY: the caller vouches for the range and the stream.
             unsafe {
-                if self.unknown_to_hip(to) {
+                if self.needs_engines(&[to], stream)? {
                     self.in_turn(stream, by_copies)
                 } else {
                     call!(rocm, rocm.calls.fill, to, byte, bytes, stream)

@@ -245,12 +245,10 @@ impl Hsa {
         }
         Ok(match self.pointer_info(address)? {
             Some(info) if info.kind != HSA_EXT_POINTER_TYPE_LOCKED => (address, info.owner, None),
-            Some(info) if address.wrapping_sub(info.agent_base) < info.bytes => {
+            Some(info) if address.wrapping_sub(info.host_base) >= info.bytes => {
                 (address, gpu.cpu, None)
             }
-            Some(info) if address + bytes <= info.host_base + info.bytes => {
-                (info.agent_base + (address - info.host_base), gpu.cpu, None)
-            }
+            // Host memory that is pinned already is pinned again: that pin may be another copy's.
             _ => {
                 // SAFETY: the caller vouches for the range.
                 let (device, pin) = unsafe { self.lock(gpu, address, bytes) }?;
