@@ -7,11 +7,14 @@
 
 #include "oxshmem/atomic.hpp"
 #include "oxshmem/context.hpp"
+#include "oxshmem/gather.hpp"
 #include "oxshmem/lock.hpp"
 #include "oxshmem/order.hpp"
+#include "oxshmem/reduce.hpp"
 #include "oxshmem/rma.hpp"
 #include "oxshmem/scope.hpp"
 #include "oxshmem/signal.hpp"
+#include "oxshmem/team.hpp"
 #include "oxshmem/wait.hpp"
 
 #endif

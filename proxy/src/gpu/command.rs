@@ -24,6 +24,7 @@ pub struct Access {
     pub call: u8,
     pub pointer: usize,
     pub len: usize,
+    /// Zero marks a refusal, whose reason is in `pe`.
     pub align: usize,
     pub pe: i32,
     pub block: u32,
@@ -70,7 +71,7 @@ impl Command {
                 pe: at.0 as i32,
                 block: (at.0 >> 32) as u32,
                 thread: (pe as u16).into(),
-                align: (pe >> 16).max(1),
+                align: pe >> 16,
             }),
             _ => return Err(malformed(words)),
         };

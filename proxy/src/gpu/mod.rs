@@ -3,6 +3,7 @@
 mod command;
 mod inbox;
 mod layout;
+mod refusal;
 pub mod ring;
 mod service;
 mod source;

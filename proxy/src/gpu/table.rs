@@ -178,6 +178,9 @@ impl Table {
         let Access { call, pointer, len, align, pe, block, thread } = access;
         let (call, pes) = (call_name(call), self.context.pes);
         let judged = || {
+            if align == 0 {
+                return Err(super::refusal::explain(pe, pointer, len));
+            }
             if pe.cast_unsigned() >= pes {
                 return Err(error!(InvalidPe, "there is no PE {pe} in a job of {pes}"));
             }

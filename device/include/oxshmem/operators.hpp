@@ -1,0 +1,82 @@
+// The operations of reductions, and 16-bit floats for kernels that include no vendor's header.
+#ifndef OXSHMEM_OPERATORS_HPP
+#define OXSHMEM_OPERATORS_HPP
+
+#include "scope.hpp"
+
+namespace oxshmem {
+
+/// An IEEE 754 half-precision number. Arithmetic is done in `float`; conversion rounds to even.
+struct f16 {
+  u16 bits;
+
+  f16() = default;
+#ifdef __CUDACC__
+  OXSHMEM_INLINE f16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  OXSHMEM_INLINE operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+#else
+  OXSHMEM_INLINE f16(float value) : bits(detail::bit_cast<u16>(_Float16(value))) {}
+  OXSHMEM_INLINE operator float() const { return detail::bit_cast<_Float16>(bits); }
+#endif
+};
+
+/// The upper half of a `float`. Arithmetic is done in `float`; conversion rounds to even.
+struct bf16 {
+  u16 bits;
+
+  bf16() = default;
+  OXSHMEM_INLINE bf16(float value) {
+    u32 wide = detail::bit_cast<u32>(value);
+    bits = value != value ? wide >> 16 | 0x40 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  }
+  OXSHMEM_INLINE operator float() const { return detail::bit_cast<float>(u32(bits) << 16); }
+};
+
+namespace detail {
+
+// The type in which sums and products of a `T` are made: integers wrap.
+template <class T, class = void> struct Wrapping { using type = T; };
+template <class T> struct Wrapping<T, decltype(void(T() % T()))> { using type = decltype(Bits<T>() + 0u); };
+
+} // namespace detail
+
+#define OXSHMEM_OPERATOR(Name, result)                                                             \
+  struct Name {                                                                                    \
+    template <class T, class W = typename detail::Wrapping<T>::type>                               \
+    OXSHMEM_INLINE T operator()(T a, T b) const { return T(result); }                              \
+  };
+/// What a reduction or a scan can apply. Any other function of two elements will do as well.
+OXSHMEM_OPERATOR(Sum, W(a) + W(b))
+OXSHMEM_OPERATOR(Prod, W(a) * W(b))
+OXSHMEM_OPERATOR(Min, b < a ? b : a)
+OXSHMEM_OPERATOR(Max, a < b ? b : a)
+OXSHMEM_OPERATOR(And, a & b)
+OXSHMEM_OPERATOR(Or, a | b)
+OXSHMEM_OPERATOR(Xor, a ^ b)
+#undef OXSHMEM_OPERATOR
+
+namespace detail {
+
+// Applies `op` to each pair of the elements in two 8-byte words.
+template <class T, class Op> struct Packed {
+  static_assert(8 % sizeof(T) == 0, "the elements of a reduction have 1, 2, 4 or 8 bytes");
+  static constexpr size_t align = alignof(T);
+  Op op;
+
+  OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
+    u64 result = 0;
+    OXSHMEM_UNROLL
+    for (u32 shift = 0; shift < 64; shift += 8 * sizeof(T))
+      result |= to_bits<T>(op(from_bits<T>(a >> shift), from_bits<T>(b >> shift))) << shift;
+    return result;
+  }
+};
+
+} // namespace detail
+} // namespace oxshmem
+
+#endif

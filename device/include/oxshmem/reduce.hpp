@@ -1,0 +1,204 @@
+// Reductions and scans. Elements are combined in the team's order by every algorithm, so the result has
+// the same bits on every member and in every run. `dest` and `source` are the same addresses of the GPU
+// heap on every member; on return `dest` is complete and `source` may be changed.
+#ifndef OXSHMEM_REDUCE_HPP
+#define OXSHMEM_REDUCE_HPP
+
+#include "gather.hpp"
+#include "operators.hpp"
+
+namespace oxshmem {
+namespace detail {
+
+enum class Fold : u8 { Reduce, Scatter, Inclusive, Exclusive };
+
+// A reduction or a scan that leaves `bytes` on each member.
+struct Reduction {
+  void *dest;
+  const void *source;
+  size_t bytes;
+  Fold fold;
+
+  OXSHMEM_INLINE bool scans() const { return fold == Fold::Inclusive || fold == Fold::Exclusive; }
+  OXSHMEM_INLINE Call call() const {
+    return scans() ? Call::Scan : fold == Fold::Reduce ? Call::Reduce : Call::ReduceScatter;
+  }
+  OXSHMEM_INLINE size_t read_at(u32 receiver) const { return fold == Fold::Scatter ? receiver * bytes : 0; }
+  OXSHMEM_INLINE Copies dests(const Context &ctx, bool reports) const {
+    return {ctx, call(), dest, bytes, reports};
+  }
+  OXSHMEM_INLINE Copies sources(const Context &ctx, const Team &team, bool reports) const {
+    return {ctx, call(), source, fold == Fold::Scatter ? for_all(team, bytes) : bytes, reports};
+  }
+};
+
+// Every member gets all the inputs, and combines them itself. One thread has a word from start to end.
+template <class Op, class Scope>
+OXSHMEM_INLINE void reduce_in_cells(const Context &ctx, const Team &team, Reduction job, Op op, Scope scope) {
+  Round<Scope> round(ctx, team, job.call(), scope);
+  u32 bytes = job.bytes, cells = bytes ? (bytes + 7) / 8 : 1, me = team.rank_, size = team.size_;
+  u32 inputs = job.scans() ? me + (job.fold == Fold::Inclusive) : size;
+  auto word_for = [&](u32 member, u32 cell) {
+    const char *from = static_cast<const char *>(job.source) + job.read_at(member) + cell * 8;
+    return bytes ? read_word<Op::align>(from, bytes - cell * 8) : 0;
+  };
+  // The first word is kept, which spares most calls a second trip to memory.
+  u64 first = scope.rank() < cells ? word_for(me, scope.rank()) : 0;
+  auto own = [&](u32 cell) { return cell == scope.rank() ? first : word_for(me, cell); };
+  OXSHMEM_NO_UNROLL
+  for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
+    u64 word = own(cell);
+    OXSHMEM_NO_UNROLL
+    for (u32 step = 1; step < size; ++step) {
+      u32 member = after_me(team, step);
+      round.send(member, cell, job.fold == Fold::Scatter ? word_for(member, cell) : word);
+    }
+  }
+  OXSHMEM_NO_UNROLL
+  for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
+    u64 result = 0;
+    OXSHMEM_NO_UNROLL
+    for (u32 member = 0; member < size; ++member) {
+      u64 word = member == me ? own(cell) : round.receive(member, cell);
+      if (member < inputs) result = member ? op(result, word) : word;
+    }
+    if (bytes) write_word<Op::align>(static_cast<char *>(job.dest) + cell * 8, bytes - cell * 8, result);
+  }
+  round.end();
+}
+
+// What a thread holds of one member's data: two aligned vectors `gap` bytes apart, or one word.
+struct Vectors {
+  u64 words[4];
+
+  OXSHMEM_INLINE static Vectors read(const char *at, size_t gap) {
+    Pair a = bit_cast<Pair>(*reinterpret_cast<const Vector *>(at));
+    Pair b = bit_cast<Pair>(*reinterpret_cast<const Vector *>(at + gap));
+    return {{a.low, a.high, b.low, b.high}};
+  }
+  OXSHMEM_INLINE void write(char *at, size_t gap) const {
+    *reinterpret_cast<Vector *>(at) = bit_cast<Vector>(Pair{words[0], words[1]});
+    *reinterpret_cast<Vector *>(at + gap) = bit_cast<Vector>(Pair{words[2], words[3]});
+  }
+};
+template <size_t Align> struct Word {
+  u64 words[1];
+
+  OXSHMEM_INLINE static Word read(const char *at, size_t left) { return {{read_word<Align>(at, left)}}; }
+  OXSHMEM_INLINE void write(char *at, size_t left) const { write_word<Align>(at, left, words[0]); }
+};
+
+// Combines `bytes` at `from(member)` of every member, and stores to each `to(member)` that is not null.
+template <class Op, class From, class To, class Scope>
+OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool aligned, From from, To to,
+                               Op op, Scope scope) {
+  auto column = [&](auto result, size_t at, size_t shape) {
+    OXSHMEM_NO_UNROLL
+    for (u32 member = 0; member < u32(team.size_); ++member) {
+      auto next = result.read(from(member) + at, shape);
+      if (fold == Fold::Exclusive) result.write(to(member) + at, shape);
+      OXSHMEM_UNROLL
+      for (u32 i = 0; i < sizeof result / 8; ++i)
+        result.words[i] = member ? op(result.words[i], next.words[i]) : next.words[i];
+      if (fold == Fold::Inclusive) result.write(to(member) + at, shape);
+    }
+    u32 receivers = fold == Fold::Reduce ? team.size_ : fold == Fold::Scatter;
+    OXSHMEM_NO_UNROLL
+    for (u32 step = 0; step < receivers; ++step)
+      if (char *dest = to(after_me(team, step))) result.write(dest + at, shape);
+  };
+  // Each 32 threads take a tile of two rows.
+  constexpr size_t row = tile_lanes * sizeof(Vector);
+  size_t tiled = aligned ? bytes / (2 * row) * (2 * row) : 0;
+  OXSHMEM_NO_UNROLL
+  for (size_t i = scope.rank(); i < tiled / 32; i += scope.size())
+    column(Vectors{}, i / tile_lanes * 2 * row + i % tile_lanes * sizeof(Vector), row);
+  OXSHMEM_NO_UNROLL
+  for (size_t at = tiled + scope.rank() * size_t(8); at < bytes; at += scope.size() * size_t(8))
+    column(Word<Op::align>{}, at, bytes - at);
+}
+
+// The part of a long reduction that lies between its two meetings. Each member combines one slice for
+// all, and nobody else touches that slice. Data of members that are not mapped passes through the
+// team's staging area in pieces, which a `Grid` cannot do.
+template <class Op, class Scope>
+OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction job, Copies dests,
+                                 Copies sources, Op op, Scope scope) {
+  size_t at = 0, end = job.bytes, skip = job.read_at(team.rank_);
+  if (job.fold != Fold::Scatter) {
+    size_t slice = size_t(u32((job.bytes - 1) >> 10) / u32(team.size_) + 1) << 10;
+    at = team.rank_ * slice, end = least(at + slice, end);
+  }
+  bool aligned = (u64(dests.own) | u64(sources.own + skip)) % sizeof(Vector) == 0;
+  auto staged = [&](u32 member) { return port::global(team.staging_) + member * team.piece_; };
+  auto reach = [&](Copies copies, u32 member, size_t offset, char *otherwise) {
+    Route route = copies.on(ctx, team.world_pe(member));
+    return route.mapped() ? route.pointer<char>() + offset : otherwise;
+  };
+  auto for_remote = [&](Copies copies, auto f) {
+    OXSHMEM_NO_UNROLL
+    for (u32 step = 1; ctx.remote_ && step < u32(team.size_); ++step) {
+      u32 member = after_me(team, step);
+      Route route = copies.on(ctx, team.world_pe(member));
+      if (!route.mapped()) f(route, member);
+    }
+  };
+  OXSHMEM_NO_UNROLL
+  for (size_t bytes; at < end; at += bytes) {
+    bytes = ctx.remote_ ? least<size_t>(end - at, team.piece_) : end - at;
+    for_remote(sources, [&](Route route, u32 member) {
+      offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), together(scope));
+    });
+    settle(ctx, scope);
+    auto from = [&](u32 member) { return reach(sources, member, skip + at, staged(member)); };
+    auto to = [&](u32 member) { return reach(dests, member, at, job.scans() ? staged(member) : nullptr); };
+    fold_range(team, job.fold, bytes, aligned, from, to, op, scope);
+    if (!ctx.remote_) break;
+    together(scope).sync();
+    if (job.fold == Fold::Scatter) continue;
+    for_remote(dests, [&](Route route, u32 member) {
+      char *result = job.scans() ? staged(member) : dests.own + at;
+      offload<transfer_puts>(ctx, route.after(at), result, bytes, team.world_pe(member), together(scope));
+    });
+    if (job.scans() || at + bytes == end) settle(ctx, scope);
+  }
+}
+
+template <class Op, class Scope>
+OXSHMEM_INLINE void reduce(const Context &ctx, const Team &team, Reduction job, Op op, Scope scope) {
+  bool reports = scope.rank() == 0;
+  Copies dests = job.dests(ctx, reports), sources = job.sources(ctx, team, reports);
+  if (fits_cells<Scope>(team, job.bytes)) return reduce_in_cells(ctx, team, job, op, scope);
+  meet(ctx, team, job.call(), true, scope);
+  reduce_slice(ctx, team, job, dests, sources, op, scope);
+  meet(ctx, team, job.call(), job.fold != Fold::Scatter, scope);
+}
+
+} // namespace detail
+
+#define OXSHMEM_REDUCTION(name, fold)                                                              \
+  template <class T, class Op, class Scope = Thread>                                               \
+  OXSHMEM_INLINE void name(const Context &ctx, const Team &team, T *dest, const T *source,         \
+                           size_t count, Op op, Scope scope = {}) {                                \
+    detail::reduce(ctx, team, {dest, source, detail::bytes_of<T>(count), detail::Fold::fold},      \
+                   detail::Packed<T, Op>{op}, scope);                                              \
+  }
+
+/// Combines the members' `count` elements with `op`, such as `Sum{}`, and gives every member the result.
+/// `dest` may be `source`.
+OXSHMEM_REDUCTION(reduce, Reduce)
+
+/// A `reduce` of `count` elements for each member, of which each gets only its own part.
+OXSHMEM_REDUCTION(reduce_scatter, Scatter)
+
+/// Gives each member the reduction over the members up to itself. `dest` may be `source`.
+OXSHMEM_REDUCTION(inscan, Inclusive)
+
+/// Gives each member the reduction over the members before it, and the first zeros. `dest` may be `source`.
+OXSHMEM_REDUCTION(exscan, Exclusive)
+
+#undef OXSHMEM_REDUCTION
+
+} // namespace oxshmem
+
+#endif

@@ -1,0 +1,241 @@
+// Teams, and the round of messages on which every collective stands.
+#ifndef OXSHMEM_TEAM_HPP
+#define OXSHMEM_TEAM_HPP
+
+#include "order.hpp"
+#include "rma.hpp"
+
+namespace oxshmem {
+
+/// PEs that run collectives together, one at a time. The host makes it; pass it to a kernel by value.
+/// Its fields are not public.
+struct Team {
+  u64 *rounds_;         // how many this PE has finished
+  detail::Pair *cells_; // by parity of the round, sender and number
+  char *staging_;       // `piece_` bytes for each member
+  const int *members_;  // null if they are evenly spaced
+  int start_, stride_, size_, rank_;
+  u32 cells_each_, piece_;
+
+  /// This PE's number in the team.
+  OXSHMEM_INLINE int my_pe() const { return rank_; }
+  /// How many PEs the team has.
+  OXSHMEM_INLINE int n_pes() const { return size_; }
+  /// The number in the job of the team's PE `member`, which exists.
+  OXSHMEM_INLINE int world_pe(int member) const {
+    return members_ ? members_[member] : start_ + member * stride_;
+  }
+};
+
+/// The team of all PEs.
+OXSHMEM_INLINE Team team_world(const Context &ctx) { return *static_cast<Team *>(ctx.state_->teams); }
+
+/// The number in `to` of PE `pe` of `from`, or -1 if either team lacks it.
+OXSHMEM_INLINE int translate_pe(const Team &from, int pe, const Team &to) {
+  if (u32(pe) >= u32(from.size_)) return -1;
+  for (int member = 0; member < to.size_; ++member)
+    if (to.world_pe(member) == from.world_pe(pe)) return member;
+  return -1;
+}
+
+namespace detail {
+
+// What is wrong with a collective's arguments. Its twin is in `refusal.rs`.
+enum class Refusal : u8 { NoTeam, Root, TooShort, HostHeap };
+
+// Ends the job with a message that shows `given` and `limit`, and this thread with it.
+OXSHMEM_OUTLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit) {
+  check(state, ring, call, given, limit, int(why), 0);
+}
+
+// The symmetric address of a range that must lie in the GPU heap. Only a thread that `reports` has
+// checked mode judge it.
+OXSHMEM_OUTLINE u64 locate(State *state, u32 ring, Call call, u64 pointer, size_t bytes, bool reports) {
+  u64 address = find(state, pointer, bytes);
+  if (address == nowhere || (state->checked && reports)) {
+    check(state, ring, call, pointer, bytes, state->pe);
+    address = find(state, pointer, bytes);
+  }
+  if (!bases_of(state, address)) port::far(refuse)(state, ring, call, Refusal::HostHeap, pointer, 0);
+  return address;
+}
+
+// Every PE's copy of a range of the GPU heap.
+class Copies {
+public:
+  OXSHMEM_INLINE Copies(const Context &ctx, Call call, const void *at, size_t bytes, bool reports)
+      : own(static_cast<char *>(const_cast<void *>(at))), address_(nowhere) {
+    if (bytes && !(is_near(ctx, at, bytes, ctx.pe_) && ctx.near_ == u32(ctx.pes_)))
+      address_ = port::far(locate)(ctx.state_, ctx.ring_, call, u64(at), bytes, reports);
+  }
+  OXSHMEM_INLINE Route on(const Context &ctx, int pe) const {
+    if (__builtin_expect(address_ == nowhere, 1)) return near_route(ctx, own, pe);
+    int place = ctx.state_->places[pe];
+    if (place < 0) return {address_ | Route::proxied};
+    u64 *bases = ctx.state_->segments[address_ >> offset_bits].bases;
+    return {bases[place] + (address_ & ((u64(1) << offset_bits) - 1))};
+  }
+
+  char *own;
+
+private:
+  u64 address_;
+};
+
+// The first 8 bytes at `at`, or all that are `left`. Both are multiples of `Align`.
+template <size_t Align> OXSHMEM_INLINE u64 read_word(const char *at, size_t left) {
+  using Piece = typename Unsigned<Align>::type;
+  if (Align == 8 || (left >= 8 && u64(at) % 8 == 0)) return reinterpret_cast<const Alias<u64> *>(at)->word;
+  u64 word = 0;
+  OXSHMEM_UNROLL
+  for (u32 i = 0; i < 8; i += Align)
+    if (i < left) word |= u64(reinterpret_cast<const Alias<Piece> *>(at + i)->word) << i * 8;
+  return word;
+}
+
+template <size_t Align> OXSHMEM_INLINE void write_word(char *at, size_t left, u64 word) {
+  using Piece = typename Unsigned<Align>::type;
+  if (Align == 8 || (left >= 8 && u64(at) % 8 == 0)) {
+    reinterpret_cast<Alias<u64> *>(at)->word = word;
+    return;
+  }
+  OXSHMEM_UNROLL
+  for (u32 i = 0; i < 8; i += Align)
+    if (i < left) reinterpret_cast<Alias<Piece> *>(at + i)->word = Piece(word >> i * 8);
+}
+
+template <class T> constexpr size_t align_of = alignof(T) < 8 ? alignof(T) : 8;
+
+// A cell is two words, each with 4 bytes of data under its round's stamp, so it needs no fence.
+// Stamps repeat after twice this many rounds, and old ones are wiped after each this many.
+constexpr u64 wipe_period = u64(1) << 30;
+
+// Whether so many bytes for each member travel in cells. Fewer threads are sooner done by copying.
+template <class Scope> constexpr u32 most_cells = 512;
+template <> inline constexpr u32 most_cells<Wave> = 32;
+template <> inline constexpr u32 most_cells<Thread> = 2;
+template <class Scope> OXSHMEM_INLINE bool fits_cells(const Team &team, size_t bytes) {
+  return bytes <= 8 * least(team.cells_each_, most_cells<Scope>);
+}
+
+// One exchange, in which each member sends every other at least one cell, and receives all that it is
+// sent. So nobody gets two rounds ahead, and two sets of cells are enough.
+template <class Scope> class Round {
+public:
+  OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope)
+      : ctx_(ctx), team_(team), scope_(scope), call_(call) {
+    if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0);
+    scope.sync();
+    number_ = *port::global(team.rounds_);
+    if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
+  }
+
+  OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const {
+    int pe = team_.world_pe(member);
+    Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
+    Route to = route(ctx_, call_, at(number_, team_.rank_, cell), sizeof(Pair), pe);
+    if (to.mapped())
+      port::store_pair(to.pointer<Pair>(), words);
+    else
+      port::far(offload_store)(ctx_.state_, ctx_.ring_, to, pe, sizeof(Pair), words.low, words.high);
+  }
+
+  // A cell stays readable until this PE sends in its next round.
+  OXSHMEM_INLINE u64 receive(u32 member, u32 cell) const {
+    const Pair *from = at(number_, member, cell);
+    u64 low = 0, high = 0;
+    spin_until(ctx_.state_, patience(ctx_), {call_, from, Cmp::Eq, stamp()}, [&](u64 &seen) {
+      Pair words = port::load_pair(from);
+      low = words.low, high = words.high, seen = low >> 32;
+      return seen == stamp() && high >> 32 == stamp();
+    });
+    return u32(low) | high << 32;
+  }
+
+  // Runs `f(member)` for each other member, shared among the threads.
+  template <class F> OXSHMEM_INLINE void for_others(F f) const {
+    OXSHMEM_NO_UNROLL
+    for (u32 member = scope_.rank(); member < u32(team_.size_); member += scope_.size())
+      if (member != u32(team_.rank_)) f(member);
+  }
+
+  OXSHMEM_INLINE void end() const {
+    lead(scope_, [&] { *port::global(team_.rounds_) = number_ + 1; });
+  }
+
+private:
+  OXSHMEM_INLINE u64 stamp() const { return u32(number_) | 1u << 31; }
+  OXSHMEM_INLINE Pair *at(u64 round, u32 sender, u32 cell) const {
+    return team_.cells_ + ((u32(round) % 2 * team_.size_ + sender) * team_.cells_each_ + cell);
+  }
+  // Nobody writes the next round's cells before this PE has sent in this one.
+  OXSHMEM_INLINE void wipe() const {
+    OXSHMEM_NO_UNROLL
+    for (u32 cell = scope_.rank(); cell < team_.size_ * team_.cells_each_; cell += scope_.size())
+      port::store_pair(at(number_ + 1, 0, cell), {0, 0});
+    port::release();
+    scope_.sync();
+  }
+
+  const Context &ctx_;
+  const Team &team_;
+  Scope scope_;
+  Call call_;
+  u64 number_;
+};
+
+// Waits for every member. If they `publish`, each then sees what the others stored before.
+template <class Scope>
+OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope) {
+  Round<Scope> round(ctx, team, call, scope);
+  if (publish && scope.rank() < u32(team.size_)) port::release();
+  round.for_others([&](u32 member) { round.send(member, 0, 0); });
+  round.for_others([&](u32 member) { round.receive(member, 0); });
+  if (publish && scope.rank() < u32(team.size_)) port::acquire();
+  round.end();
+}
+
+// Completes what the context has given the proxy. Mapped operations need no more than a `meet`.
+template <class Scope> OXSHMEM_INLINE void settle(const Context &ctx, Scope scope) {
+  if (ctx.remote_) quiet(ctx, together(scope));
+}
+
+// The member `step` places after this PE, so that the members do not all start at the same one.
+OXSHMEM_INLINE u32 after_me(const Team &team, u32 step) {
+  u32 member = team.rank_ + step;
+  return member < u32(team.size_) ? member : member - team.size_;
+}
+
+// The size of one part for each member, or one too large for any heap if that overflows.
+OXSHMEM_INLINE size_t for_all(const Team &team, size_t bytes) {
+  return bytes >> offset_bits ? ~size_t(0) : bytes * u32(team.size_);
+}
+
+} // namespace detail
+
+/// Waits until every member has called it. What each stored before is then visible to all.
+template <class Scope = Thread>
+OXSHMEM_INLINE void sync(const Context &ctx, const Team &team, Scope scope = {}) {
+  detail::meet(ctx, team, detail::Call::Sync, true, scope);
+}
+
+/// A `sync` that first completes the context's puts, gets and atomics.
+template <class Scope = Thread>
+OXSHMEM_INLINE void barrier(const Context &ctx, const Team &team, Scope scope = {}) {
+  detail::settle(ctx, scope);
+  detail::meet(ctx, team, detail::Call::Barrier, true, scope);
+}
+
+/// A `sync` of the world.
+template <class Scope = Thread> OXSHMEM_INLINE void sync_all(const Context &ctx, Scope scope = {}) {
+  sync(ctx, team_world(ctx), scope);
+}
+
+/// A `barrier` of the world.
+template <class Scope = Thread> OXSHMEM_INLINE void barrier_all(const Context &ctx, Scope scope = {}) {
+  barrier(ctx, team_world(ctx), scope);
+}
+
+} // namespace oxshmem
+
+#endif
