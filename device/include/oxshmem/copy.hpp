@@ -16,29 +16,8 @@ OXSHMEM_INLINE void copy_words(char *to, const char *from, u32 bytes, u32 rank, 
     *reinterpret_cast<Alias<W> *>(to + at) = *reinterpret_cast<const Alias<W> *>(from + at);
 }
 
-// Stores `read(from + i)` to each `to[i]`, with `Depth` reads in flight in each thread. Each `Lanes`
-// threads take a tile, so that a thread's addresses differ by constants and need no registers.
-template <u32 Depth, u32 Lanes, class Read>
-OXSHMEM_INLINE void stream(Vector *to, const Vector *from, size_t count, u32 rank, u32 size, Read read) {
-  size = size / Lanes * Lanes;
-  if (rank >= size) return;
-  size_t first = size_t(rank / Lanes) * Lanes * Depth + rank % Lanes, step = size_t(size) * Depth;
-  to += first, from += first;
-  OXSHMEM_NO_UNROLL
-  for (i64 left = count - first; left > 0; left -= step, to += step, from += step) {
-    Vector held[Depth] = {};
-    OXSHMEM_UNROLL
-    for (u32 i = 0; i < Depth; ++i)
-      if (i * Lanes < left) held[i] = read(from + i * Lanes);
-    OXSHMEM_UNROLL
-    for (u32 i = 0; i < Depth; ++i)
-      if (i * Lanes < left) to[i * Lanes] = held[i];
-  }
-}
-
-// The 16 bytes that start `skew` bytes into `at[0]`.
-OXSHMEM_INLINE Vector read_skewed(const Vector *at, u32 skew) {
-  Vector a = at[0], b = at[1];
+// The 16 bytes that start `skew` bytes into `a`, which `b` follows.
+OXSHMEM_INLINE Vector shifted(Vector a, Vector b, u32 skew) {
   if (skew & 8) a = {a.z, a.w, b.x, b.y}, b = {b.z, b.w, 0, 0};
   if (skew & 4) a = {a.y, a.z, a.w, b.x}, b.x = b.y;
   u32 shift = skew % 4 * 8;
@@ -46,8 +25,29 @@ OXSHMEM_INLINE Vector read_skewed(const Vector *at, u32 skew) {
           port::funnel(a.z, a.w, shift), port::funnel(a.w, b.x, shift)};
 }
 
-// At least 64 bytes: aligned vectors in the middle, and single bytes at the ends. A thread holds
-// `Depth` vectors at most.
+// Copies `count` vectors that start `skew` bytes into `from`, `Depth` at a time in each thread. Each
+// `Lanes` threads take a tile, so that a thread's addresses differ by constants and need no registers.
+template <u32 Depth, u32 Lanes, bool Skewed>
+OXSHMEM_INLINE void stream(Vector *to, const Vector *from, u32 skew, size_t count, u32 rank, u32 size) {
+  size = size / Lanes * Lanes;
+  if (rank >= size) return;
+  size_t first = size_t(rank / Lanes) * Lanes * Depth + rank % Lanes, step = size_t(size) * Depth;
+  to += first, from += first;
+  OXSHMEM_NO_UNROLL
+  for (i64 left = count - first; left > 0; left -= step, to += step, from += step) {
+    Vector held[Depth] = {}, next[Depth] = {};
+    OXSHMEM_UNROLL
+    for (u32 i = 0; i < Depth; ++i) {
+      if (i * Lanes < left) held[i] = from[i * Lanes];
+      if (Skewed && i * Lanes < left) next[i] = from[i * Lanes + 1];
+    }
+    OXSHMEM_UNROLL
+    for (u32 i = 0; i < Depth; ++i)
+      if (i * Lanes < left) to[i * Lanes] = Skewed ? shifted(held[i], next[i], skew) : held[i];
+  }
+}
+
+// At least 64 bytes: aligned vectors in the middle, and single bytes at the ends.
 template <u32 Depth, u32 Lanes>
 OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
   // Tiles that start on a cache line write no line in parts.
@@ -60,11 +60,10 @@ OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 r
   copy_words<u8>(to + done, from + done, bytes - done, rank, size);
   auto *out = reinterpret_cast<Vector *>(to + head);
   auto *in = reinterpret_cast<const Vector *>(from + head - skew);
-  auto skewed = [&](const Vector *at) { return read_skewed(at, skew); };
   if (skew)
-    stream<Depth / 2, Lanes>(out, in, count, rank, size, skewed);
+    stream<3, Lanes, true>(out, in, skew, count, rank, size);
   else
-    stream<Depth, Lanes>(out, in, count, rank, size, [](const Vector *at) { return *at; });
+    stream<Depth, Lanes, false>(out, in, 0, count, rank, size);
 }
 
 constexpr u32 tile_lanes = 32;

@@ -55,13 +55,20 @@ OXSHMEM_OUTLINE u32 claim_staging(State *state) {
   return cell.use;
 }
 
+OXSHMEM_INLINE void copy_out_of_line(char *to, const char *from, u32 bytes, Wave lanes) {
+  if (bytes < 64)
+    copy_words<u8>(to, from, bytes, lanes.rank(), lanes.size());
+  else
+    port::far(copy_long)(to, from, bytes, lanes.rank(), lanes.size());
+}
+
 // Moves one piece through pinned memory. The lanes do the copy, so `local` can be any memory.
 template <bool Put>
 OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes,
                            Wave lanes) {
   Staging cell{lanes.once([&] { return port::far(claim_staging)(state); })};
-  auto staging = [&] { return state->pinned->staging[cell.index()]; };
-  if (Put) copy(staging(), local, bytes, lanes);
+  auto staging = [&] { return reinterpret_cast<char *>(state->pinned->staging[cell.index()]); };
+  if (Put) copy_out_of_line(staging(), local, bytes, lanes);
   lead(lanes, [&] {
     Command command{Put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
     command.use_cell(cell.use);
@@ -69,7 +76,7 @@ OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *lo
     port::far(send)(state, ring, command);
     if (!Put) port::far(await_answer)(state, &state->pinned->staged[cell.index()], cell.stamp());
   });
-  if (!Put) copy(local, staging(), bytes, lanes);
+  if (!Put) copy_out_of_line(local, staging(), bytes, lanes);
   lead(lanes, [&] {
     if (!Put) port::release();
     cell.pass_on(&state->staging);

@@ -8,6 +8,9 @@
 namespace oxshmem {
 namespace detail {
 
+template <class Scope> constexpr bool is_thread = false;
+template <> inline constexpr bool is_thread<Thread> = true;
+
 template <u32 How, class Scope>
 OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
                             Scope scope) {
@@ -39,9 +42,33 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
     copy<Align>(local, to.pointer<char>(), bytes, scope);
 }
 
+// Reads one word by a route that is known. `acquire` orders later reads after it.
+template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe, bool acquire) {
+  if (!from.mapped()) return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
+  const Bits<T> *at = from.pointer<Bits<T>>();
+  return bit_cast<T>(acquire ? port::load_acquire(at) : port::load(at));
+}
+
+template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe) {
+  return read<T>(ctx, route(ctx, Call::Get, source, sizeof(T), pe), pe, false);
+}
+
+template <class T> OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe) {
+  Route to = route(ctx, Call::Put, dest, sizeof(T), pe);
+  if (to.mapped())
+    port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
+  else
+    port::far(offload_store)(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
+}
+
 template <u32 How, class T, class Scope>
 OXSHMEM_INLINE void transfer(const Context &ctx, const T *remote, const T *local, size_t count,
                              int pe, Scope scope) {
+  // A word goes by value, so that a local variable whose address is given can stay in a register.
+  if constexpr (is_word<T> && is_thread<Scope> && How != 0) {
+    if (count == 1 && How & transfer_puts) return put_word(ctx, remote, *local, pe);
+    if (count == 1) return void(*const_cast<T *>(local) = get_word(ctx, remote, pe));
+  }
   together(scope).sync();
   move<How, alignof(T)>(ctx, remote, local, bytes_of<T>(count), pe, scope);
   together(scope).sync();
@@ -64,13 +91,6 @@ OXSHMEM_INLINE void strided(const Context &ctx, const T *remote, const T *local,
   else
     each(0, 1, scope);
   scope.sync();
-}
-
-// Reads one word by a route that is known. `acquire` orders later reads after it.
-template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe, bool acquire) {
-  if (!from.mapped()) return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
-  const Bits<T> *at = from.pointer<Bits<T>>();
-  return bit_cast<T>(acquire ? port::load_acquire(at) : port::load(at));
 }
 
 constexpr u32 blocking_put = transfer_puts | transfer_blocks, blocking_get = transfer_blocks;
@@ -108,23 +128,16 @@ OXSHMEM_INLINE void get_nbi(const Context &ctx, T *dest, const T *source, size_t
 /// Puts one element.
 template <class T>
 OXSHMEM_INLINE void p(const Context &ctx, T *dest, detail::Exactly<T> value, int pe) {
-  using namespace detail;
-  if constexpr (is_word<T>) {
-    Route to = route(ctx, Call::Put, dest, sizeof(T), pe);
-    if (to.mapped())
-      port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
-    else
-      port::far(offload_store)(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
-  } else {
+  if constexpr (detail::is_word<T>)
+    detail::put_word(ctx, dest, value, pe);
+  else
     put(ctx, dest, &value, 1, pe);
-  }
 }
 
 /// Gets one element.
 template <class T> OXSHMEM_INLINE T g(const Context &ctx, const T *source, int pe) {
-  using namespace detail;
-  if constexpr (is_word<T>) {
-    return read<T>(ctx, route(ctx, Call::Get, source, sizeof(T), pe), pe, false);
+  if constexpr (detail::is_word<T>) {
+    return detail::get_word(ctx, source, pe);
   } else {
     T value;
     get(ctx, &value, source, 1, pe);

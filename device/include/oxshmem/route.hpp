@@ -12,11 +12,13 @@ struct Route {
   // The PE also has a mapped route, which could overtake: complete the operation before returning.
   static constexpr u64 settle = u64(1) << 62;
   u64 bits;
+  // Repeats the top bit as a constant that the compiler can follow from the fast route.
+  bool direct;
 
-  OXSHMEM_INLINE bool mapped() const { return __builtin_expect(!(bits & proxied), 1); }
+  OXSHMEM_INLINE bool mapped() const { return __builtin_expect(direct, 1); }
   OXSHMEM_INLINE bool must_settle() const { return bits & settle; }
   OXSHMEM_INLINE u64 address() const { return bits & ~(proxied | settle); }
-  OXSHMEM_INLINE Route after(i64 bytes) const { return {bits + bytes}; }
+  OXSHMEM_INLINE Route after(i64 bytes) const { return {bits + bytes, direct}; }
   template <class T> OXSHMEM_INLINE T *pointer() const {
     return port::global(reinterpret_cast<T *>(bits));
   }
@@ -47,9 +49,9 @@ OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t
   port::far(ask)(state, ring, {Kind::Check, who, align << 16 | Block{}.rank(), u32(call), pointer, bytes});
 }
 
-// `align` is a power of two that must divide the pointer.
-OXSHMEM_OUTLINE Route look_up(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
-                              u32 align) {
+// Gives a route's bits. `align` is a power of two that must divide the pointer.
+OXSHMEM_OUTLINE u64 look_up(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
+                            u32 align) {
   // A default context that was never set, or a header from another release: nothing can be reported.
   if (!state || state->version != abi_version) port::trap();
   u64 address = find(state, pointer, bytes);
@@ -60,9 +62,9 @@ OXSHMEM_OUTLINE Route look_up(State *state, u32 ring, Call call, u64 pointer, si
   }
   int place = state->places[pe];
   const u64 *bases = bases_of(state, address);
-  if (place < 0) return {address | Route::proxied};
-  if (!bases) return {address | Route::proxied | Route::settle};
-  return {port::load(&bases[place]) + (address & ((u64(1) << offset_bits) - 1))};
+  if (place < 0) return address | Route::proxied;
+  if (!bases) return address | Route::proxied | Route::settle;
+  return port::load(&bases[place]) + (address & ((u64(1) << offset_bits) - 1));
 }
 
 // Whether the fast route holds `bytes` at `at` on `pe`, and if so where.
@@ -72,16 +74,18 @@ OXSHMEM_INLINE bool is_near(const Context &ctx, const void *at, size_t bytes, in
   return __builtin_expect(inside & (u32(pe - ctx.first_) < ctx.near_), 1);
 }
 OXSHMEM_INLINE Route near_route(const Context &ctx, const void *at, int pe) {
-  return {u64(at) + i64(pe - ctx.pe_) * ctx.stride_};
+  return {u64(at) + i64(pe - ctx.pe_) * ctx.stride_, true};
 }
 
 // The route to `bytes` at the symmetric address `at` on `pe`. `bytes` is not 0.
 template <class Scope = Thread>
 OXSHMEM_INLINE Route route(const Context &ctx, Call call, const void *at, size_t bytes, int pe,
                            u32 align = 1, Scope scope = {}) {
-  if (is_near(ctx, at, bytes, pe)) return near_route(ctx, at, pe);
-  return together(scope).once(
+  Route near = near_route(ctx, at, pe);
+  if (is_near(ctx, at, bytes, pe)) return near;
+  u64 bits = together(scope).once(
       [&] { return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align); });
+  return {bits, !(bits & Route::proxied)};
 }
 
 // The size of `count` elements, or one too large for any heap if that overflows.

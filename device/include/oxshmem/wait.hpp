@@ -31,6 +31,12 @@ template <class T>
 OXSHMEM_INLINE bool await(const Context &ctx, Call call, const T *at, Cmp cmp, T value, T &word,
                           u64 limit = forever) {
   Route from = route(ctx, call, at, sizeof(T), ctx.pe_, sizeof(T));
+  // A word that comes soon is met by a loop with nothing else in it.
+  if (from.mapped()) {
+    OXSHMEM_NO_UNROLL
+    for (u32 polls = patience(ctx); polls; --polls, port::spin())
+      if (holds(word = read<T>(ctx, from, ctx.pe_, true), cmp, value)) return true;
+  }
   auto ready = [&](u64 &seen) {
     word = read<T>(ctx, from, ctx.pe_, true);
     seen = to_bits(word);
