@@ -60,6 +60,9 @@ settings! {
         "What carries a heap on AMD GPUs: ipc (IPC handles) or vmem (virtual memory). Default: ipc.";
 }
 
+/// Set by `oxshmem run`, not by users: the abstract socket at which it starts MPS on request.
+pub const MPS_SOCKET: &str = "OXSHMEM_MPS_SOCKET";
+
 /// Reads and parses one variable; unset or empty gives `None`.
 pub fn read<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
     let Some(value) = std::env::var_os(name) else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 mod backing;
 mod device;
+mod mps;
 pub(crate) mod sys;
 
 use std::ffi::c_int;
@@ -32,6 +33,7 @@ impl Cuda {
     fn load() -> Result<Self> {
         let library = Library::open(&["libcuda.so.1"], "install the NVIDIA driver")?;
         let (calls, driver) = (Calls::bind(&library, CUDA)?, Driver::bind(&library, 0)?);
+        mps::request();
         let mut cuda = Self { calls, driver, version: 0, gpus: Vec::new() };
         let (version, count) = cuda.start().map_err(|why| {
             error!(Unavailable, "{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES")
