@@ -65,6 +65,12 @@ pub unsafe trait Backing: Send + Sync {
     /// Reserves addresses, or gives `None` if this backing cannot choose where chunks map.
     fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>>;
 
+    /// Refuses a chunk of `bytes` that `create` would accept and the machine could not honour. Every
+    /// PE asks before any of them creates.
+    fn admit(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Creates and maps a chunk, whose content is unspecified.
     ///
     /// # Safety

@@ -1,0 +1,254 @@
+//! A symmetric heap, untyped. Every call that changes it is collective over the job, and either
+//! succeeds on every PE or fails on every PE and leaves the heap as it was.
+
+mod allocator;
+mod memfd;
+mod memory;
+mod space;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oxshmem_core::backing::Backing;
+use oxshmem_core::segment::{Addr, MemoryKind, OFFSET_BITS};
+use oxshmem_core::size::Bytes;
+use oxshmem_core::{Result, error};
+use parking_lot::{Mutex, RwLock};
+
+pub use allocator::Allocator;
+pub use memfd::{Mapping, Memfd, sparse_file};
+use space::Space;
+
+use crate::join::hash;
+use crate::raw::{Call, Runtime, Tag};
+
+/// A cap on the bytes allocated from each heap.
+#[derive(Clone, Copy, Debug)]
+pub struct HeapLimit {
+    /// The cap.
+    pub bytes: usize,
+    /// The variable that set it.
+    pub variable: &'static str,
+}
+
+/// What only collective calls touch.
+struct State {
+    free: Allocator,
+    /// The sum of the live allocations' sizes, as asked for.
+    used: usize,
+    /// `None` once the heap is closed.
+    space: Option<Space>,
+}
+
+/// One PE's side of a heap. All PEs keep the same books.
+pub struct RawHeap {
+    state: Mutex<State>,
+    /// Each live allocation's size, as asked for.
+    live: RwLock<BTreeMap<Addr, usize>>,
+    /// Allocations whose handle this PE has dropped.
+    released: Mutex<BTreeSet<Addr>>,
+    backing: Box<dyn Backing>,
+}
+
+impl RawHeap {
+    pub(crate) fn open(rt: &Runtime, backing: Box<dyn Backing>) -> Result<Self> {
+        let space = Some(Space::open(rt, &*backing)?);
+        let state = Mutex::new(State { free: Allocator::default(), used: 0, space });
+        Ok(Self { state, live: RwLock::default(), released: Mutex::default(), backing })
+    }
+
+    /// The segment of the reserved range, if the backing has one.
+    pub fn reserved_segment(&self) -> Option<u8> {
+        self.state.lock().space.as_ref()?.end().map(Addr::segment)
+    }
+
+    /// Collective: allocates `bytes` at a multiple of `align`. `usize::MAX` stands for a size that
+    /// overflowed.
+    #[track_caller]
+    pub fn alloc(&self, rt: &Runtime, bytes: usize, align: usize, zeroed: bool) -> Result<Addr> {
+        let tag = self.tag(Call::Alloc, bytes as u64, align as u64);
+        let state = &mut *self.state.lock();
+        self.enter(rt, state, tag)?;
+        let addr = self.place(rt, state, bytes, align, 0)?;
+        // SAFETY: the range was just placed in this PE's chunks.
+        let filled = if zeroed { unsafe { self.backing.zero(rt.local_address(addr), bytes) } } else { Ok(()) };
+        rt.world().agree(tag, filled).inspect_err(|_| state.free.give(addr, self.footprint(bytes)))?;
+        self.record(state, addr, bytes);
+        Ok(addr)
+    }
+
+    /// Collective: changes an allocation's size, keeps its content, zeroes what is added, and gives
+    /// its address, which is a multiple of `align` if it has moved.
+    #[track_caller]
+    pub fn resize(&self, rt: &Runtime, addr: Addr, bytes: usize, align: usize) -> Result<Addr> {
+        let tag = self.tag(Call::Resize, bytes as u64, addr.0);
+        let state = &mut *self.state.lock();
+        self.enter(rt, state, tag)?;
+        // The books stay the same everywhere only if the alignments are.
+        let align = rt.world().meet(tag, align as u64)?.most as usize;
+        let old = self.size_at(addr)?;
+        self.check_size(rt, state.used - old, bytes)?;
+        let (had, needs) = (self.footprint(old), self.footprint(bytes));
+        let stays = needs <= had || state.free.take_at(addr.after(had), needs - had);
+        let to = if stays { addr } else { self.place(rt, state, bytes, align, old)? };
+        let (new_start, old_start) = (rt.local_address(to), rt.local_address(addr));
+        // SAFETY: both ranges are in this PE's chunks, and they are apart if the allocation moved.
+        let filled = unsafe {
+            let kept = if stays { Ok(()) } else { self.backing.copy(new_start, old_start, old) };
+            kept.and_then(|()| if bytes > old { self.backing.zero(new_start + old, bytes - old) } else { Ok(()) })
+        };
+        let agreed = rt.world().agree(tag, filled);
+        let (spare, len) = match (stays, agreed.is_ok()) {
+            (true, true) => (addr.after(needs), had.saturating_sub(needs)),
+            (true, false) => (addr.after(had), needs.saturating_sub(had)),
+            (false, true) => (addr, had),
+            (false, false) => (to, needs),
+        };
+        if len > 0 {
+            state.free.give(spare, len);
+        }
+        agreed?;
+        self.forget(state, addr);
+        self.record(state, to, bytes);
+        Ok(to)
+    }
+
+    /// Collective: frees an allocation now.
+    #[track_caller]
+    pub fn free(&self, rt: &Runtime, addr: Addr) -> Result<()> {
+        let state = &mut *self.state.lock();
+        self.enter(rt, state, self.tag(Call::Free, 0, addr.0))?;
+        self.size_at(addr)?;
+        self.reclaim(state, addr);
+        Ok(())
+    }
+
+    /// Marks an allocation as no longer used by this PE. A later collective call reclaims it once
+    /// every PE has done so.
+    pub fn release(&self, addr: Addr) {
+        self.released.lock().insert(addr);
+    }
+
+    /// The start and size of the live allocation that holds `addr`.
+    pub fn find(&self, addr: Addr) -> Option<(Addr, usize)> {
+        let (&start, &bytes) = self.live.read().range(..=addr).next_back()?;
+        (addr < start.after(bytes.max(1))).then_some((start, bytes))
+    }
+
+    /// Collective: gives the memory back in the order that GPU runtimes demand.
+    pub(crate) fn close(&self, rt: &Runtime) -> Result<()> {
+        let mut space = self.state.lock().space.take();
+        space.iter_mut().for_each(Space::drop_imports);
+        rt.node.exchange(&Default::default(), |_, _| Ok(()))
+    }
+
+    fn tag(&self, call: Call, a: u64, b: u64) -> Tag {
+        Tag::new(call, a, b).on(self.backing.kind())
+    }
+
+    /// Allocations start on their own cache line, or where a GPU's widest access can.
+    fn unit(&self) -> usize {
+        if self.backing.kind() == MemoryKind::Host { 64 } else { 256 }
+    }
+
+    fn footprint(&self, bytes: usize) -> usize {
+        bytes.max(1).next_multiple_of(self.unit())
+    }
+
+    fn size_at(&self, addr: Addr) -> Result<usize> {
+        let bytes = self.live.read().get(&addr).copied();
+        bytes.ok_or_else(|| error!(InvalidArgument, "no live allocation starts at {addr}: it is inside one, or was freed before"))
+    }
+
+    fn record(&self, state: &mut State, addr: Addr, bytes: usize) {
+        state.used += bytes;
+        self.live.write().insert(addr, bytes);
+    }
+
+    fn forget(&self, state: &mut State, addr: Addr) -> usize {
+        let bytes = self.live.write().remove(&addr).expect("only live allocations are forgotten");
+        state.used -= bytes;
+        bytes
+    }
+
+    fn reclaim(&self, state: &mut State, addr: Addr) {
+        let bytes = self.forget(state, addr);
+        state.free.give(addr, self.footprint(bytes));
+        self.released.lock().remove(&addr);
+    }
+
+    /// Opens a collective call: lets all traffic land, checks that every PE makes the same call, and
+    /// reclaims what all have released.
+    #[track_caller]
+    fn enter(&self, rt: &Runtime, state: &mut State, tag: Tag) -> Result<()> {
+        // Taken first: what another thread releases later may still have traffic on its way.
+        let released = self.released.lock().clone();
+        rt.quiet_all()?;
+        let digests = rt.world().meet(tag, if released.is_empty() { 0 } else { hash(&released) | 1 })?;
+        if digests.least == 0 {
+            return Ok(());
+        }
+        if digests.least == digests.most {
+            released.into_iter().for_each(|addr| self.reclaim(state, addr));
+            return Ok(());
+        }
+        // The sets differ, so walk them together, always skipping to the highest proposal.
+        let mut from = Addr(0);
+        loop {
+            let next = rt.world().meet(tag, released.range(from..).next().map_or(u64::MAX, |addr| addr.0))?;
+            from = Addr(next.most);
+            if next.most == u64::MAX {
+                return Ok(());
+            } else if next.least == next.most {
+                self.reclaim(state, from);
+                from = from.after(1);
+            }
+        }
+    }
+
+    fn check_size(&self, rt: &Runtime, used: usize, bytes: usize) -> Result<()> {
+        let kind = self.backing.kind();
+        if bytes == usize::MAX {
+            return Err(error!(InvalidArgument, "the size of this {kind} allocation overflows: check its length"));
+        }
+        let refuse = |why: String| Err(error!(OutOfMemory, "cannot allocate {} of the {kind} heap: {why}", Bytes(bytes)));
+        match rt.heap_limit {
+            Some(HeapLimit { bytes: most, variable }) if used.saturating_add(bytes) > most => {
+                refuse(format!("{} is in use and {variable} allows {}; raise it or unset it", Bytes(used), Bytes(most)))
+            }
+            _ if bytes >= 1 << (OFFSET_BITS - 1) => refuse("no machine has that much memory".into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes a range, and grows the heap if none is free. `replaces` bytes are about to be freed.
+    fn place(&self, rt: &Runtime, state: &mut State, bytes: usize, align: usize, replaces: usize) -> Result<Addr> {
+        let space = state.space.as_mut().ok_or_else(|| error!(Ended, "the job has ended"))?;
+        if !align.is_power_of_two() || align > space.most_align {
+            return Err(error!(InvalidArgument, "an alignment of {align} is not a power of two up to {}", Bytes(space.most_align)));
+        }
+        self.check_size(rt, state.used - replaces, bytes)?;
+        let (len, align) = (self.footprint(bytes), align.max(self.unit()));
+        if let Some(addr) = state.free.take(len, align) {
+            return Ok(addr);
+        }
+        // Growing by a share of the whole keeps chunks few. Chunks that are segments must be fewer.
+        let (needed, ample) = match space.end() {
+            Some(end) => {
+                let start = (end.offset() - state.free.free_before(end)).next_multiple_of(align);
+                (start + len - end.offset(), space.backed / 4)
+            }
+            None => (len, space.backed),
+        };
+        let [needed, ample] = [needed, needed.max(ample)].map(|n| n.next_multiple_of(self.backing.granule()));
+        let mut grow = |len: usize| space.grow(rt, &*self.backing, len).map(|start| (start, len));
+        let grown = match grow(ample) {
+            Err(error) if ample > needed && error.kind() == oxshmem_core::ErrorKind::OutOfMemory => grow(needed),
+            grown => grown,
+        };
+        let (start, added) = grown.map_err(|error| {
+            error.context(format!("cannot allocate {} of the {} heap", Bytes(bytes), self.backing.kind()))
+        })?;
+        state.free.give(start, added);
+        Ok(state.free.take(len, align).expect("the heap grew by enough"))
+    }
+}

@@ -1,0 +1,170 @@
+//! The memory behind a heap: a slot for each PE of the node, backed chunk by chunk.
+
+use oxshmem_core::backing::{Backing, Chunk, Handle, Reservation};
+use oxshmem_core::segment::Addr;
+use oxshmem_core::size::Bytes;
+use oxshmem_core::{ErrorKind, Result, error};
+use rustix::process::{Resource, getrlimit};
+
+use crate::raw::{Call, Runtime, Tag};
+
+/// The most addresses that one heap reserves in a process.
+const MOST_ADDRESSES: usize = 1 << 44;
+/// What slots are aligned to, where addresses are plentiful, and so the largest alignment.
+const SLOT_ALIGN: usize = 1 << 30;
+/// What a chunk is aligned to when its backing picks the address.
+const CHUNK_ALIGN: usize = 4096;
+
+/// A reserved range, which is one segment.
+struct Slots {
+    segment: u8,
+    /// The most that one PE's slot holds.
+    bytes: usize,
+    /// Each neighbour's slot.
+    starts: Vec<usize>,
+    _range: Box<dyn Reservation>,
+}
+
+/// Fields drop in order: imports, then own chunks, then the range that they lie in.
+pub(super) struct Space {
+    imports: Vec<Box<dyn Chunk>>,
+    own: Vec<Box<dyn Chunk>>,
+    slots: Option<Slots>,
+    /// For each PE of the node, whether its chunks are mapped here.
+    reached: Vec<bool>,
+    /// Bytes in this PE's chunks.
+    pub backed: usize,
+    /// The largest alignment that offsets and addresses share on every PE.
+    pub most_align: usize,
+}
+
+impl Space {
+    /// Collective: finds which neighbours can be mapped, and reserves addresses if the backing can.
+    pub fn open(rt: &Runtime, backing: &dyn Backing) -> Result<Self> {
+        let tag = Tag::new(Call::OpenHeap, backing.kind() as u64, 0);
+        let (reached, refusal) = rt.world().agree(tag, reach(rt, backing))?;
+        // One PE speaks for the job.
+        let speaker = rt.world().meet(tag, refusal.as_ref().map_or(u64::MAX, |_| rt.me() as u64))?.least;
+        if let Some(refusal) = refusal.filter(|_| speaker == rt.me() as u64) {
+            eprintln!("oxshmem: warning: {refusal}");
+        }
+
+        let reserved = rt.world().agree(tag, reserve(backing, reached.len()))?;
+        let aligns = rt.world().meet(tag, reserved.as_ref().map_or(0, |(_, _, align)| *align as u64))?;
+        // Segments must be the same everywhere, so one PE that cannot reserve decides for all.
+        let slots = reserved.filter(|_| aligns.least > 0).map(|(range, bytes, align)| -> Result<Slots> {
+            // The gap after each slot is never mapped, so an overrun faults.
+            let first = range.address().next_multiple_of(align);
+            let starts: Vec<usize> = (0..reached.len()).map(|i| first + i * (bytes + align)).collect();
+            let bases = rt.placement.bases(|i| if reached[i] { starts[i] } else { 0 });
+            let segment = rt.segments.add(backing.kind(), bases)?.id();
+            Ok(Slots { segment, bytes, starts, _range: range })
+        });
+        let most_align = CHUNK_ALIGN.max(aligns.least as usize);
+        Ok(Self { imports: Vec::new(), own: Vec::new(), slots: slots.transpose()?, reached, backed: 0, most_align })
+    }
+
+    /// Where the next chunk will start, if it will continue the last one.
+    pub fn end(&self) -> Option<Addr> {
+        self.slots.as_ref().map(|slots| Addr::new(slots.segment, self.backed))
+    }
+
+    /// Collective: backs `bytes` more on every PE, or on none, and gives their address.
+    pub fn grow(&mut self, rt: &Runtime, backing: &dyn Backing, bytes: usize) -> Result<Addr> {
+        let (world, tag) = (rt.world(), Tag::new(Call::GrowHeap, bytes as u64, 0));
+        world.agree(tag, backing.admit(bytes).and_then(|()| self.check_slot(bytes)))?;
+
+        let at = |index: usize| self.slots.as_ref().map(|slots| slots.starts[index] + self.backed);
+        let me = rt.placement.node_rank();
+        // SAFETY: the range lies in this PE's slot, beyond all that is backed.
+        let own = unsafe { backing.create(bytes, at(me)) };
+        let (handle, own) = world.agree(tag, own.and_then(|own| Ok((own.export()?, own))))?;
+
+        let mut addresses = vec![0; self.reached.len()];
+        addresses[me] = own.address();
+        let mut imports = Vec::new();
+        let imported = rt.node.exchange(&handle, |index, handle| {
+            if self.reached[index] {
+                // SAFETY: the range lies in that neighbour's slot, beyond all that is backed.
+                let chunk = unsafe { backing.import(handle, bytes, at(index)) }?;
+                addresses[index] = chunk.address();
+                imports.push(chunk);
+            }
+            Ok(())
+        });
+        let segment = world.agree(tag, imported).and_then(|()| match &self.slots {
+            Some(slots) => rt.segments.check(Addr::new(slots.segment, 0), 0),
+            None => rt.segments.add(backing.kind(), rt.placement.bases(|i| addresses[i])),
+        });
+        let segment = match segment {
+            Ok(segment) => segment,
+            Err(error) => {
+                // An owner may free its chunk only when nobody maps it.
+                drop(imports);
+                world.meet(tag, 0)?;
+                return Err(error);
+            }
+        };
+
+        let start = Addr::new(segment.id(), segment.backed());
+        self.imports.append(&mut imports);
+        self.own.push(own);
+        self.backed += bytes;
+        // SAFETY: every mapped copy now has these bytes, and keeps them as long as the runtime.
+        unsafe { segment.grow(start.offset() + bytes) };
+        rt.announce(segment).map(|()| start)
+    }
+
+    fn check_slot(&self, bytes: usize) -> Result<()> {
+        let Some(slots) = self.slots.as_ref().filter(|slots| bytes > slots.bytes - self.backed) else {
+            return Ok(());
+        };
+        let cause = match getrlimit(Resource::As).current {
+            Some(most) => format!("its share of the memory and of `ulimit -v`, which is {}", Bytes(most as usize)),
+            None => "its share of the memory".to_owned(),
+        };
+        Err(error!(OutOfMemory, "the heap has {} and can grow to {}, {cause}", Bytes(self.backed), Bytes(slots.bytes)))
+    }
+
+    /// Unmaps the neighbours' chunks, which every PE does before any frees its own.
+    pub fn drop_imports(&mut self) {
+        self.imports.clear();
+    }
+}
+
+/// Which neighbours can be mapped, and the reason for the first that cannot.
+fn reach(rt: &Runtime, backing: &dyn Backing) -> Result<(Vec<bool>, Option<String>)> {
+    let mut reached = vec![true; rt.placement.node.len()];
+    let mut refusal = None;
+    rt.node.exchange(&Handle { bytes: backing.identity(), fd: None }, |index, theirs| {
+        match backing.reaches(&theirs.bytes) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                reached[index] = false;
+                let (me, kind, pe) = (rt.me(), backing.kind(), rt.placement.node[index]);
+                refusal.get_or_insert_with(|| {
+                    format!("PE {me} cannot map the {kind} heap of PE {pe}, so that traffic takes the slower route through the proxy: {error}")
+                });
+                Ok(())
+            }
+            other => other,
+        }
+    })?;
+    Ok((reached, refusal))
+}
+
+/// A range with `slots` slots, the size of each, and their alignment.
+type Reserved = (Box<dyn Reservation>, usize, usize);
+
+fn reserve(backing: &dyn Backing, slots: usize) -> Result<Option<Reserved>> {
+    // Under `ulimit -v`, half of the addresses stay the program's.
+    let allowed = getrlimit(Resource::As).current.map_or(MOST_ADDRESSES, |most| MOST_ADDRESSES.min(most as usize / 2));
+    let mut wanted = backing.capacity().min(allowed / slots);
+    loop {
+        let align = (wanted / 16).next_power_of_two().min(SLOT_ALIGN).max(backing.granule());
+        let bytes = wanted.max(1).next_multiple_of(align);
+        match backing.reserve(slots * (bytes + align) + align) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > backing.granule() => wanted /= 2,
+            range => return Ok(range?.map(|range| (range, bytes, align))),
+        }
+    }
+}

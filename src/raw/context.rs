@@ -1,0 +1,353 @@
+//! Puts, gets and atomics on bytes: the one place that picks between a mapping and the proxy.
+
+use std::sync::Arc;
+use std::sync::atomic::{self, Ordering};
+
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::copy::{self, copy};
+use oxshmem_core::segment::{Addr, MemoryKind, Segment};
+use oxshmem_core::{Error, Result, error};
+use oxshmem_proxy::{Local, Op, Ticket};
+
+use super::Runtime;
+use super::channels::Lane;
+
+/// A symmetric address, with what it takes to reach it by a load or a store.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub(crate) rt: &'a Runtime,
+    /// Where each PE's copy of the segment starts, or 0; empty if the CPU cannot load it.
+    pub(crate) direct: &'a [usize],
+    /// The address.
+    pub addr: Addr,
+}
+
+impl<'a> Place<'a> {
+    /// The place `offset` bytes into one of the runtime's segments.
+    #[inline(always)]
+    pub fn new(rt: &'a Runtime, segment: &'a Segment, offset: usize) -> Self {
+        let direct = if segment.kind() == MemoryKind::Host { segment.bases() } else { &[] };
+        Self { rt, direct, addr: Addr::new(segment.id(), offset) }
+    }
+
+    /// The place `bytes` further on.
+    #[inline(always)]
+    #[must_use]
+    pub fn after(self, bytes: usize) -> Self {
+        Self { addr: self.addr.after(bytes), ..self }
+    }
+
+    /// The pointer through which the CPU reaches `pe`'s copy, if it can.
+    #[inline(always)]
+    pub fn direct(self, pe: usize) -> Option<*mut u8> {
+        match self.direct.get(pe) {
+            None | Some(0) => None,
+            Some(base) => Some(std::ptr::with_exposed_provenance_mut(base + self.addr.offset())),
+        }
+    }
+}
+
+/// When a call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// When its source may be reused, or its result is there.
+    Blocking,
+    /// At once; that holds after the next quiet.
+    Deferred,
+}
+
+/// One stream of operations with its own ordering and completion. Threads can share it.
+///
+/// Each `unsafe` method needs its symmetric ranges to be backed, its words to be aligned, and its
+/// local memory to be valid until the operation completes. PEs are checked here.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub(crate) rt: &'a Runtime,
+    pub(crate) lane: &'a Lane,
+}
+
+#[allow(clippy::missing_safety_doc, reason = "the type states the one contract")]
+impl Context<'_> {
+    /// Copies `len` bytes to `pe`.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn put(self, to: Place<'_>, from: Local, len: usize, pe: usize, when: Completion) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe {
+            match to.direct(pe) {
+                Some(target) if from.kind == MemoryKind::Host => copy(target, from.ptr, len),
+                _ => return self.send(to.rt, pe, &Op::Put { to: to.addr, from, len }, when),
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies `len` bytes from `pe`.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn get(self, to: Local, from: Place<'_>, len: usize, pe: usize, when: Completion) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe {
+            match from.direct(pe) {
+                Some(source) if to.kind == MemoryKind::Host => copy(to.ptr, source, len),
+                _ => return self.send(from.rt, pe, &Op::Get { to, from: from.addr, len }, when),
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores one value, which has no padding, on `pe`.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn put_value<T: Copy>(self, to: Place<'_>, value: T, pe: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the place, and a blocking put is done with `spilled`.
+        unsafe {
+            let Some(target) = to.direct(pe) else {
+                let mut spilled = value;
+                let op = Op::Put { to: to.addr, from: Local::host((&raw mut spilled).cast()), len: size_of::<T>() };
+                return self.send(to.rt, pe, &op, Completion::Blocking);
+            };
+            copy::write(target.cast(), value);
+        }
+        Ok(())
+    }
+
+    /// Loads one value, of a type that allows any bits, from `pe`.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn get_value<T: Copy>(self, from: Place<'_>, pe: usize) -> Result<T> {
+        // SAFETY: the caller vouches for the place, and a blocking get has filled `value`.
+        unsafe {
+            let Some(source) = from.direct(pe) else {
+                let mut value = std::mem::MaybeUninit::<T>::zeroed();
+                let op = Op::Get { to: Local::host(value.as_mut_ptr().cast()), from: from.addr, len: size_of::<T>() };
+                return self.send(from.rt, pe, &op, Completion::Blocking).map(|()| value.assume_init());
+            };
+            Ok(copy::read(source.cast()))
+        }
+    }
+
+    /// An atomic that fetches nothing.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn atomic(self, at: Place<'_>, amo: Amo, pe: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the word.
+        unsafe {
+            let Some(word) = at.direct(pe) else {
+                return self.send(at.rt, pe, &Op::Atomic { at: at.addr, amo, result: None }, Completion::Deferred);
+            };
+            amo.apply(word);
+        }
+        Ok(())
+    }
+
+    /// An atomic that gives the word's old value.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn fetch_atomic(self, at: Place<'_>, amo: Amo, pe: usize) -> Result<u64> {
+        // SAFETY: the caller vouches for the word. The processor is little-endian, so a four-byte
+        // result lands in the low half of `old`.
+        unsafe {
+            let Some(word) = at.direct(pe) else {
+                let mut old = 0u64;
+                let op = Op::Atomic { at: at.addr, amo, result: Some((&raw mut old).cast()) };
+                return self.send(at.rt, pe, &op, Completion::Blocking).map(|()| old);
+            };
+            Ok(amo.apply(word))
+        }
+    }
+
+    /// An atomic whose old value is in `result`, which is host memory, after the next quiet.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn fetch_atomic_deferred(self, at: Place<'_>, amo: Amo, result: *mut u8, pe: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the word and for `result`.
+        unsafe {
+            let Some(word) = at.direct(pe) else {
+                return self.send(at.rt, pe, &Op::Atomic { at: at.addr, amo, result: Some(result) }, Completion::Deferred);
+            };
+            copy(result, amo.apply(word).to_le_bytes().as_ptr(), amo.width.bytes());
+        }
+        Ok(())
+    }
+
+    /// Copies `len` bytes to `pe`, then applies the signal's atomic there. The signal must belong to
+    /// the same job as `to`.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn put_signal(
+        self,
+        to: Place<'_>,
+        from: Local,
+        len: usize,
+        (signal, amo): (Place<'_>, Amo),
+        pe: usize,
+        when: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges and the word. The atomic releases the data.
+        unsafe {
+            let (Some(target), Some(word), MemoryKind::Host) = (to.direct(pe), signal.direct(pe), from.kind) else {
+                self.rt.check_same_job(signal.rt)?;
+                let op = Op::PutSignal { to: to.addr, from, len, signal: signal.addr, amo };
+                return self.send(to.rt, pe, &op, when);
+            };
+            copy(target, from.ptr, len);
+            amo.apply(word);
+        }
+        Ok(())
+    }
+
+    /// Reads this PE's copy of a word, with acquire ordering.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load_word(self, at: Place<'_>, width: Width) -> Result<u64> {
+        // SAFETY: the caller vouches for the word.
+        unsafe { self.fetch_atomic(at, Amo::new(AtomicOp::Fetch, width, 0), self.rt.me()) }
+    }
+
+    /// Orders this context's earlier puts and atomics to each PE before its later ones to that PE.
+    #[inline(always)]
+    #[track_caller]
+    pub fn fence(self) -> Result<()> {
+        atomic::fence(Ordering::Release);
+        if self.is_clean() { Ok(()) } else { self.fence_proxy() }
+    }
+
+    /// Waits until this context's earlier operations are complete and visible.
+    #[inline(always)]
+    #[track_caller]
+    pub fn quiet(self) -> Result<()> {
+        atomic::fence(Ordering::SeqCst);
+        if self.is_clean() { Ok(()) } else { self.quiet_proxy() }
+    }
+
+    /// Like [`quiet`](Self::quiet), for the operations that went to `pes` alone.
+    #[track_caller]
+    pub fn quiet_pes(self, pes: &[usize]) -> Result<()> {
+        pes.iter().try_for_each(|pe| self.rt.check_pe(*pe))?;
+        atomic::fence(Ordering::SeqCst);
+        if !self.is_clean() {
+            let ticket = self.rt.proxy.quiet(Some(self.lane.channel), Some(pes))?;
+            self.rt.complete(&ticket, || format!("a quiet of PEs {pes:?}"));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_clean(self) -> bool {
+        !self.lane.dirty.load(Ordering::Acquire) && self.lane.quieting.load(Ordering::Acquire) == 0
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn fence_proxy(self) -> Result<()> {
+        if self.lane.mixed.load(Ordering::Relaxed) {
+            return self.quiet_proxy();
+        }
+        self.rt.proxy.fence(self.lane.channel);
+        Ok(())
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn quiet_proxy(self) -> Result<()> {
+        self.lane.quieting.fetch_add(1, Ordering::AcqRel);
+        self.lane.dirty.swap(false, Ordering::AcqRel);
+        let ticket = self.rt.proxy.quiet(Some(self.lane.channel), None);
+        let done = ticket.map(|ticket| self.rt.complete(&ticket, || "a quiet".into()));
+        self.lane.quieting.fetch_sub(1, Ordering::Release);
+        done
+    }
+
+    /// The route through the proxy. `owner` is the job that the addresses belong to.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn send(self, owner: &Runtime, pe: usize, op: &Op, when: Completion) -> Result<()> {
+        let Self { rt, lane } = self;
+        rt.check_same_job(owner)?;
+        rt.check_pe(pe)?;
+        // SAFETY: the caller keeps the local memory valid until the ticket or a quiet is done.
+        let submit = || unsafe { rt.proxy.submit(lane.channel, pe, op) }.transpose();
+        let ticket: Ticket = match submit() {
+            Some(ticket) => ticket,
+            None => rt.wait_for(submit, || format!("room to send {}", describe(op, pe))),
+        }?;
+        if rt.placement.is_near(pe) {
+            lane.mixed.store(true, Ordering::Relaxed);
+        }
+        lane.dirty.store(true, Ordering::Release);
+        if when == Completion::Blocking {
+            rt.complete(&ticket, || describe(op, pe));
+        }
+        Ok(())
+    }
+}
+
+fn describe(op: &Op, pe: usize) -> String {
+    match op {
+        Op::Put { to, len, .. } | Op::PutSignal { to, len, .. } => format!("a put of {len} bytes to {to} on PE {pe}"),
+        Op::Get { from, len, .. } => format!("a get of {len} bytes from {from} on PE {pe}"),
+        Op::Atomic { at, amo, .. } => format!("an atomic {:?} at {at} on PE {pe}", amo.op),
+    }
+}
+
+impl Runtime {
+    /// Refuses a PE that the job does not have.
+    #[inline]
+    pub fn check_pe(&self, pe: usize) -> Result<()> {
+        #[cold]
+        fn unknown(pe: usize, pes: usize) -> Error {
+            error!(InvalidPe, "there is no PE {pe}: this job has PEs 0 to {}", pes - 1)
+        }
+        if pe < self.pes() { Ok(()) } else { Err(unknown(pe, self.pes())) }
+    }
+
+    /// Refuses a handle of another job.
+    #[inline]
+    pub(crate) fn check_same_job(&self, owner: &Self) -> Result<()> {
+        if std::ptr::eq(self, owner) {
+            return Ok(());
+        }
+        Err(Error::new(oxshmem_core::ErrorKind::InvalidArgument, "this allocation belongs to another job"))
+    }
+
+    /// Waits for a ticket of the proxy.
+    #[inline]
+    #[track_caller]
+    pub fn complete(&self, ticket: &Ticket, what: impl Fn() -> String) {
+        if !ticket.was_immediate() {
+            self.wait(|| self.proxy.is_done(ticket), what);
+        }
+    }
+}
+
+/// A context with a channel of its own, which it completes and gives back on drop.
+pub struct OwnedContext {
+    rt: Arc<Runtime>,
+    lane: Lane,
+}
+
+impl OwnedContext {
+    /// Takes a free channel. This is not collective.
+    pub fn new(rt: Arc<Runtime>) -> Result<Self> {
+        let lane = rt.channels.take()?;
+        rt.proxy.relax(lane.channel);
+        Ok(Self { rt, lane })
+    }
+
+    /// The context, for issuing operations.
+    #[inline(always)]
+    pub fn get(&self) -> Context<'_> {
+        Context { rt: &self.rt, lane: &self.lane }
+    }
+}
+
+impl Drop for OwnedContext {
+    fn drop(&mut self) {
+        // After a failure the targets may never answer, and the channel is not needed again.
+        if !std::thread::panicking() && self.get().quiet().is_ok() {
+            self.rt.proxy.release(self.lane.channel);
+            self.rt.channels.give(&self.lane);
+        }
+    }
+}

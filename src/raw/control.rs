@@ -1,0 +1,102 @@
+//! The control segment: shared memory that a node has from its start.
+//!
+//! One sparse file holds a header for the node and, for each PE, a status page, an area for each
+//! team slot, and the proxy's mailbox. Only pages that are touched cost memory.
+
+use std::os::fd::AsFd;
+use std::ptr::with_exposed_provenance_mut as pointer;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+
+use oxshmem_core::backing::Handle;
+use oxshmem_core::segment::{MemoryKind, Segments};
+use oxshmem_core::{Result, error};
+use oxshmem_proxy::MAILBOX_BYTES;
+
+use crate::heap::{Mapping, sparse_file};
+use crate::join::{Node, Placement};
+
+/// The control segment's number.
+pub const CONTROL_SEGMENT: u8 = 0;
+/// How many teams a PE can belong to at once.
+pub const MAX_TEAMS: usize = 128;
+/// Each team's flags and scratch on each of its PEs.
+pub const TEAM_BYTES: usize = 256 << 10;
+
+/// A multiple of every page size.
+const PAGE: usize = 64 << 10;
+const SEGMENT_BYTES: usize = PAGE + MAX_TEAMS * TEAM_BYTES;
+const PE_BYTES: usize = SEGMENT_BYTES + MAILBOX_BYTES.next_multiple_of(PAGE);
+
+/// What the whole node shares.
+#[repr(C)]
+pub(crate) struct Header {
+    /// 0 while the job runs, then one more than the status that every PE exits with.
+    pub verdict: AtomicU32,
+    /// The cores that any PE of the node may run on.
+    cores: [AtomicU64; 16],
+}
+
+/// What one PE publishes, at the start of its part of the segment.
+#[repr(C)]
+pub(crate) struct Status {
+    /// The PE has passed the last barrier, so its end is no failure.
+    pub finished: AtomicBool,
+}
+
+/// The node's shared state, mapped.
+#[derive(Debug)]
+pub struct Control {
+    mapping: Mapping,
+    pes: usize,
+}
+
+impl Control {
+    /// Collective over the node: maps the file, and adds it to `segments` as their first.
+    pub(crate) fn open(placement: &Placement, node: &Node, segments: &Segments) -> Result<Self> {
+        let pes = placement.node.len();
+        let bytes = PAGE + pes * PE_BYTES;
+        let file = node.broadcast(|| Ok(Handle { bytes: Vec::new(), fd: Some(sparse_file("oxshmem-control", bytes)?) }))?;
+        let file = file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
+        // SAFETY: the kernel picks the address.
+        let control = Self { mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?, pes };
+        let segment = segments.add(MemoryKind::Host, placement.bases(|index| control.part(index)))?;
+        // SAFETY: the runtime keeps the mapping for as long as it uses the table.
+        unsafe { segment.grow(SEGMENT_BYTES) };
+        if let Ok(mine) = rustix::thread::sched_getaffinity(None) {
+            for core in (0..64 * 16).filter(|core| mine.is_set(*core)) {
+                control.header().cores[core / 64].fetch_or(1 << (core % 64), Ordering::Relaxed);
+            }
+        }
+        Ok(control)
+    }
+
+    /// The offset in the segment of a team slot's area.
+    pub const fn team_offset(slot: usize) -> usize {
+        PAGE + slot * TEAM_BYTES
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        // SAFETY: the first page is zeroed, aligned, and only ever used as these atomics.
+        unsafe { &*pointer(self.mapping.start()) }
+    }
+
+    /// The status of the node's `index`th PE.
+    pub(crate) fn status(&self, index: usize) -> &Status {
+        // SAFETY: the page is zeroed, aligned, and only ever used as these atomics.
+        unsafe { &*pointer(self.part(index)) }
+    }
+
+    pub(crate) fn mailboxes(&self) -> Vec<usize> {
+        (0..self.pes).map(|index| self.part(index) + SEGMENT_BYTES).collect()
+    }
+
+    /// How many cores the node's PEs have between them, once all have opened the segment.
+    pub(crate) fn cores(&self) -> usize {
+        self.header().cores.iter().map(|word| word.load(Ordering::Relaxed).count_ones() as usize).sum()
+    }
+
+    fn part(&self, index: usize) -> usize {
+        assert!(index < self.pes);
+        self.mapping.start() + PAGE + index * PE_BYTES
+    }
+}

@@ -1,0 +1,23 @@
+//! The untyped layer under the safe API, which the C library and the `oxshmem` command also use.
+//! It is no part of the public interface, and changes without notice.
+
+mod channels;
+mod context;
+mod control;
+mod group;
+mod monitor;
+mod runtime;
+mod tag;
+mod wait;
+
+pub use context::{Completion, Context, OwnedContext, Place};
+pub use control::{CONTROL_SEGMENT, Control, MAX_TEAMS, TEAM_BYTES};
+pub use group::{Extremes, Group};
+pub use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+pub use oxshmem_core::segment::{Addr, Segment, Segments};
+pub use oxshmem_proxy::{Local, Network};
+pub use runtime::{Options, Runtime};
+pub use tag::{Call, Tag};
+
+pub use crate::heap::{Allocator, HeapLimit, Mapping, Memfd, RawHeap, sparse_file};
+pub use crate::join::{Identity, Node, Placement, Source, random_token};

@@ -1,0 +1,67 @@
+//! What a PE says it is doing when it meets the others, so that disagreement is an error.
+
+use std::fmt;
+
+use oxshmem_core::segment::{Addr, MemoryKind};
+
+macro_rules! calls {
+    ($($name:ident => |$a:pat_param, $b:pat_param| ($($text:tt)+),)+) => {
+        /// A collective call.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(missing_docs, reason = "each one's text stands beside it")]
+        pub enum Call { $($name,)+ }
+
+        fn describe(call: u16, a: u64, b: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            $(if call == Call::$name as u16 {
+                let ($a, $b) = (a, b);
+                return write!(f, $($text)+);
+            })+
+            f.write_str("an unknown call")
+        }
+    };
+}
+
+calls! {
+    Join => |heap, per_node| ("the job's start with a heap size of {heap} and OXSHMEM_PES_PER_NODE of {per_node} (0 is unset)"),
+    Finish => |_, _| ("the job's end"),
+    Barrier => |_, _| ("a barrier"),
+    OpenHeap => |_, _| ("the opening of a heap"),
+    GrowHeap => |bytes, _| ("the heap's growth by {bytes} bytes"),
+    Announce => |segment, _| ("the announcement of segment {segment}"),
+    Alloc => |bytes, align| ("an allocation of {bytes} bytes aligned to {align}"),
+    Initialize => |addr, _| ("the initialization of the atomic at {}", Addr(addr)),
+    Resize => |bytes, addr| ("a resize to {bytes} bytes of the allocation at {}", Addr(addr)),
+    Free => |_, addr| ("a free of the allocation at {}", Addr(addr)),
+    Exclusive => |first, _| ("an exclusive phase on allocations that begin with {}", Addr(first)),
+    ExclusiveEnd => |_, _| ("the end of an exclusive phase"),
+}
+
+/// A call and the two of its arguments that all PEs must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tag(pub [u64; 3]);
+
+const ON_GPU: u64 = 1 << 16;
+
+impl Tag {
+    /// The tag of `call`.
+    #[inline]
+    pub const fn new(call: Call, a: u64, b: u64) -> Self {
+        Self([call as u64, a, b])
+    }
+
+    /// The same call on this kind of memory.
+    #[inline]
+    #[must_use]
+    pub fn on(mut self, kind: MemoryKind) -> Self {
+        self.0[0] |= if kind == MemoryKind::Gpu { ON_GPU } else { 0 };
+        self
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [call, a, b] = self.0;
+        describe(call as u16, a, b, f)?;
+        f.write_str(if call & ON_GPU == 0 { "" } else { " on the GPU heap" })
+    }
+}
