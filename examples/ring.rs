@@ -21,7 +21,10 @@ fn main() -> oxshmem::Result<()> {
         assert!(inbox.view(..).iter().all(|value| value == left as f64));
 
         let turn = ctx.atomic_fetch_inc(&arrived, 0)?;
-        println!("PE {me} of {} has PE {left}'s block, and was number {turn} to say so", world.pes());
+        println!(
+            "PE {me} of {} has PE {left}'s block, and was number {turn} to say so",
+            world.pes()
+        );
         Ok(())
     })
 }

@@ -60,7 +60,12 @@ impl<'job, M: Memory> Heap<'_, 'job, M> {
     pub fn resize<T: Pod>(&self, array: &mut Array<'job, T, M>, len: usize) -> Result<()> {
         let rt = self.world.runtime();
         rt.check_same_job(&array.allocation.rt)?;
-        let addr = self.raw.resize(rt, array.allocation.addr, len.saturating_mul(size_of::<T>()), align_of::<T>())?;
+        let addr = self.raw.resize(
+            rt,
+            array.allocation.addr,
+            len.saturating_mul(size_of::<T>()),
+            align_of::<T>(),
+        )?;
         array.allocation.heap = None;
         (array.allocation, array.len) = (Allocation::new(rt, addr), len);
         Ok(())

@@ -128,6 +128,9 @@ impl<T: Pod> Array<'_, T, Host> {
 
 impl<T, M: Memory> fmt::Debug for Array<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Array").field("len", &self.len).field("memory", &M::KIND).finish_non_exhaustive()
+        f.debug_struct("Array")
+            .field("len", &self.len)
+            .field("memory", &M::KIND)
+            .finish_non_exhaustive()
     }
 }

@@ -127,7 +127,9 @@ impl<T: Atom, M: Memory> Word<'_, T, M> {
         // SAFETY: the word is aligned and mapped while it is borrowed, and the CPU can load host memory.
         let word = unsafe {
             match M::KIND {
-                oxshmem_core::segment::MemoryKind::Host => Amo::new(AtomicOp::Fetch, T::WIDTH, 0).apply(self.as_ptr().cast()),
+                oxshmem_core::segment::MemoryKind::Host => {
+                    Amo::new(AtomicOp::Fetch, T::WIDTH, 0).apply(self.as_ptr().cast())
+                }
                 _ => self.place.rt.context().load_word(self.place, T::WIDTH)?,
             }
         };
@@ -149,8 +151,12 @@ impl<T: Atom, M: Memory> Word<'_, T, M> {
         self.place.rt.wait_for(
             || self.load().map(|word| cmp.holds(word, value).then_some(word)).transpose(),
             || {
-                let now = self.load().map_or_else(|error| error.to_string(), |word| format!("{word:?}"));
-                format!("the word at {:#x} ({}) to be {cmp} {value:?}; it is {now}", self.local, self.place.addr)
+                let now =
+                    self.load().map_or_else(|error| error.to_string(), |word| format!("{word:?}"));
+                format!(
+                    "the word at {:#x} ({}) to be {cmp} {value:?}; it is {now}",
+                    self.local, self.place.addr
+                )
             },
         )
     }
@@ -198,7 +204,11 @@ impl<T: Atom, M: Memory> Atomics<'_, T, M> {
     #[inline(always)]
     pub fn try_at(&self, index: usize) -> Result<Word<'_, T, M>> {
         let place = crate::View::from(&self.0).element(index)?;
-        Ok(Word { place, local: self.0.allocation.local + index * size_of::<T>(), marker: PhantomData })
+        Ok(Word {
+            place,
+            local: self.0.allocation.local + index * size_of::<T>(),
+            marker: PhantomData,
+        })
     }
 
     /// The address of this PE's copy, which is how kernels name the words on any PE.

@@ -68,7 +68,11 @@ impl World<'_> {
     /// arrays and all traffic has landed, so nobody else can touch them. `body` is `Send` so that it
     /// cannot capture the world and make a collective call. A panic in it ends the process at once.
     #[track_caller]
-    pub fn exclusive<A: Exclusive, R>(&self, mut arrays: A, body: impl for<'a> FnOnce(A::Slices<'a>) -> R + Send) -> Result<R> {
+    pub fn exclusive<A: Exclusive, R>(
+        &self,
+        mut arrays: A,
+        body: impl for<'a> FnOnce(A::Slices<'a>) -> R + Send,
+    ) -> Result<R> {
         /// A PE that left early could reach into a slice that another still holds.
         struct Phase<'a>(&'a Runtime);
 

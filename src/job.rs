@@ -67,7 +67,10 @@ impl Job {
     /// **Collective.** Runs `body`, then leaves the job, or ends it for all if `body` fails. The error
     /// type is the program's own choice, such as `Box<dyn Error>`.
     #[track_caller]
-    pub fn run<R, E: From<Error> + Display>(self, body: impl FnOnce(&World<'_>) -> Result<R, E>) -> Result<R, E> {
+    pub fn run<R, E: From<Error> + Display>(
+        self,
+        body: impl FnOnce(&World<'_>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let value = body(&self.world).inspect_err(|error| self.runtime().abandon(error))?;
         self.finish()?;
         Ok(value)

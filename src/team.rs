@@ -57,6 +57,9 @@ impl Team<'_> {
 
 impl fmt::Debug for Team<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Team").field("pe", &self.pe()).field("pes", &self.pes()).finish_non_exhaustive()
+        f.debug_struct("Team")
+            .field("pe", &self.pe())
+            .field("pes", &self.pes())
+            .finish_non_exhaustive()
     }
 }

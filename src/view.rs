@@ -31,7 +31,11 @@ pub(crate) fn resolve(range: impl Span, len: usize) -> Result<(usize, usize)> {
         Bound::Excluded(end) => *end,
         Bound::Unbounded => len,
     };
-    if start <= end && end <= len { Ok((start, end - start)) } else { Err(outside(start, end, len)) }
+    if start <= end && end <= len {
+        Ok((start, end - start))
+    } else {
+        Err(outside(start, end, len))
+    }
 }
 
 /// Refuses an index outside `len` elements.
@@ -83,7 +87,12 @@ impl<T, M> Copy for View<'_, T, M> {}
 impl<'a, T, M> From<&'a Array<'_, T, M>> for View<'a, T, M> {
     #[inline(always)]
     fn from(array: &'a Array<'_, T, M>) -> Self {
-        Self { place: array.allocation.place(), local: array.allocation.local, len: array.len, marker: PhantomData }
+        Self {
+            place: array.allocation.place(),
+            local: array.allocation.local,
+            len: array.len,
+            marker: PhantomData,
+        }
     }
 }
 
@@ -116,7 +125,12 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
     pub fn try_view(self, range: impl Span) -> Result<Self> {
         let (start, len) = resolve(range, self.len)?;
         let skip = start * size_of::<T>();
-        Ok(Self { place: self.place.after(skip), local: self.local + skip, len, marker: PhantomData })
+        Ok(Self {
+            place: self.place.after(skip),
+            local: self.local + skip,
+            len,
+            marker: PhantomData,
+        })
     }
 
     /// The address of this PE's copy, which is how kernels name the range on any PE.
@@ -137,7 +151,9 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
     pub fn copy_from(self, source: impl Source<T>) -> Result<()> {
         let ((from, len), rt) = (source.source(), self.place.rt);
         // SAFETY: both ranges have this length, and the put is done with `source` on return.
-        unsafe { rt.context().put(self.place, from, self.bytes_for(len)?, rt.me(), Completion::Blocking) }?;
+        unsafe {
+            rt.context().put(self.place, from, self.bytes_for(len)?, rt.me(), Completion::Blocking)
+        }?;
         rt.context().quiet()
     }
 
@@ -146,7 +162,9 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
     pub fn copy_to(self, mut sink: impl Sink<T>) -> Result<()> {
         let ((to, len), rt) = (sink.sink(), self.place.rt);
         // SAFETY: both ranges have this length, and the get is done with `sink` on return.
-        unsafe { rt.context().get(to, self.place, self.bytes_for(len)?, rt.me(), Completion::Blocking) }
+        unsafe {
+            rt.context().get(to, self.place, self.bytes_for(len)?, rt.me(), Completion::Blocking)
+        }
     }
 
     /// This PE's copy, read into a vector.
@@ -166,7 +184,10 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
     pub(crate) fn bytes_for(self, len: usize) -> Result<usize> {
         #[cold]
         fn differ(local: usize, symmetric: usize) -> Error {
-            error!(OutOfBounds, "the local side has {local} elements and the symmetric side {symmetric}: give both the same length, as with `view(start..end)`")
+            error!(
+                OutOfBounds,
+                "the local side has {local} elements and the symmetric side {symmetric}: give both the same length, as with `view(start..end)`"
+            )
         }
         if len == self.len { Ok(len * size_of::<T>()) } else { Err(differ(len, self.len)) }
     }
@@ -228,6 +249,9 @@ impl<'a, T: Pod> View<'a, T, Host> {
 
 impl<T, M: Memory> fmt::Debug for View<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("View").field("len", &self.len).field("memory", &M::KIND).finish_non_exhaustive()
+        f.debug_struct("View")
+            .field("len", &self.len)
+            .field("memory", &M::KIND)
+            .finish_non_exhaustive()
     }
 }

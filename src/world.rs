@@ -89,7 +89,12 @@ impl<'job> World<'job> {
         rt.placement.node.iter().find_map(|&pe| {
             let (segment, offset) = rt.segments.find(pointer.addr(), pe)?;
             let (start, bytes) = rt.heap(segment.kind())?.find(Addr::new(segment.id(), offset))?;
-            Some(Location { memory: segment.kind(), pe, base: segment.bases()[pe] + start.offset(), bytes })
+            Some(Location {
+                memory: segment.kind(),
+                pe,
+                base: segment.bases()[pe] + start.offset(),
+                bytes,
+            })
         })
     }
 

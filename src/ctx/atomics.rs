@@ -39,29 +39,51 @@ impl Ctx<'_> {
     /// Reads `pe`'s copy of `word`.
     #[inline(always)]
     #[track_caller]
-    pub fn atomic_fetch<'a, T: Atom, M: Memory>(&self, word: impl Into<Word<'a, T, M>>, pe: usize) -> Result<T> {
+    pub fn atomic_fetch<'a, T: Atom, M: Memory>(
+        &self,
+        word: impl Into<Word<'a, T, M>>,
+        pe: usize,
+    ) -> Result<T> {
         self.fetching(word.into(), Amo::new(AtomicOp::Fetch, T::WIDTH, 0), pe)
     }
 
     /// Adds one to `pe`'s copy of `word`.
     #[inline(always)]
     #[track_caller]
-    pub fn atomic_inc<'a, T: Integer, M: Memory>(&self, word: impl Into<Word<'a, T, M>>, pe: usize) -> Result<()> {
+    pub fn atomic_inc<'a, T: Integer, M: Memory>(
+        &self,
+        word: impl Into<Word<'a, T, M>>,
+        pe: usize,
+    ) -> Result<()> {
         self.atomic_add(word, T::ONE, pe)
     }
 
     /// Adds one to `pe`'s copy of `word`, and gives its old value.
     #[inline(always)]
     #[track_caller]
-    pub fn atomic_fetch_inc<'a, T: Integer, M: Memory>(&self, word: impl Into<Word<'a, T, M>>, pe: usize) -> Result<T> {
+    pub fn atomic_fetch_inc<'a, T: Integer, M: Memory>(
+        &self,
+        word: impl Into<Word<'a, T, M>>,
+        pe: usize,
+    ) -> Result<T> {
         self.atomic_fetch_add(word, T::ONE, pe)
     }
 
     /// Stores `value` in `pe`'s copy of `word` if it holds `expected`, and gives its old value.
     #[inline(always)]
     #[track_caller]
-    pub fn atomic_compare_swap<'a, T: Integer, M: Memory>(&self, word: impl Into<Word<'a, T, M>>, expected: T, value: T, pe: usize) -> Result<T> {
-        self.fetching(word.into(), Amo { comparand: expected.to_word(), ..amo(AtomicOp::CompareSwap, value) }, pe)
+    pub fn atomic_compare_swap<'a, T: Integer, M: Memory>(
+        &self,
+        word: impl Into<Word<'a, T, M>>,
+        expected: T,
+        value: T,
+        pe: usize,
+    ) -> Result<T> {
+        self.fetching(
+            word.into(),
+            Amo { comparand: expected.to_word(), ..amo(AtomicOp::CompareSwap, value) },
+            pe,
+        )
     }
 
     #[inline(always)]

@@ -30,7 +30,12 @@ impl Ctx<'_> {
     /// Copies `source` to `pe`'s copy of `dest`, which has the same length.
     #[inline(always)]
     #[track_caller]
-    pub fn put<'a, T: Pod, M: Memory>(&self, dest: impl Into<View<'a, T, M>>, source: impl Source<T>, pe: usize) -> Result<()> {
+    pub fn put<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Source<T>,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: a blocking put is done with `source` on return.
         unsafe { put(self.raw.get(), dest.into(), source, pe, Completion::Blocking) }
     }
@@ -38,7 +43,12 @@ impl Ctx<'_> {
     /// Copies `pe`'s copy of `source` to `dest`, which has the same length.
     #[inline(always)]
     #[track_caller]
-    pub fn get<'a, T: Pod, M: Memory>(&self, dest: impl Sink<T>, source: impl Into<View<'a, T, M>>, pe: usize) -> Result<()> {
+    pub fn get<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Sink<T>,
+        source: impl Into<View<'a, T, M>>,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: a blocking get is done with `dest` on return.
         unsafe { get(self.raw.get(), dest, source.into(), pe, Completion::Blocking) }
     }
@@ -46,7 +56,13 @@ impl Ctx<'_> {
     /// Stores `value` at `index` of `pe`'s copy of `dest`: OpenSHMEM's `shmem_p`.
     #[inline(always)]
     #[track_caller]
-    pub fn put_value<'a, T: Pod, M: Memory>(&self, dest: impl Into<View<'a, T, M>>, index: usize, value: T, pe: usize) -> Result<()> {
+    pub fn put_value<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        index: usize,
+        value: T,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: the element lies in a live allocation, and a `T` has no padding.
         unsafe { self.raw.get().put_value(dest.into().element(index)?, value, pe) }
     }
@@ -54,7 +70,12 @@ impl Ctx<'_> {
     /// Loads the element at `index` of `pe`'s copy of `source`: OpenSHMEM's `shmem_g`.
     #[inline(always)]
     #[track_caller]
-    pub fn get_value<'a, T: Pod, M: Memory>(&self, source: impl Into<View<'a, T, M>>, index: usize, pe: usize) -> Result<T> {
+    pub fn get_value<'a, T: Pod, M: Memory>(
+        &self,
+        source: impl Into<View<'a, T, M>>,
+        index: usize,
+        pe: usize,
+    ) -> Result<T> {
         // SAFETY: the element lies in a live allocation, and any bits are a valid `T`.
         unsafe { self.raw.get().get_value(source.into().element(index)?, pe) }
     }
@@ -123,7 +144,13 @@ impl fmt::Debug for Ctx<'_> {
 /// The memory that `source` borrows stays valid until the put completes.
 #[inline(always)]
 #[track_caller]
-unsafe fn put<T: Pod, M: Memory>(ctx: Context<'_>, dest: View<'_, T, M>, source: impl Source<T>, pe: usize, when: Completion) -> Result<()> {
+unsafe fn put<T: Pod, M: Memory>(
+    ctx: Context<'_>,
+    dest: View<'_, T, M>,
+    source: impl Source<T>,
+    pe: usize,
+    when: Completion,
+) -> Result<()> {
     let (from, len) = source.source();
     // SAFETY: both sides have this length.
     unsafe { ctx.put(dest.place, from, dest.bytes_for(len)?, pe, when) }
@@ -133,7 +160,13 @@ unsafe fn put<T: Pod, M: Memory>(ctx: Context<'_>, dest: View<'_, T, M>, source:
 /// The memory that `dest` borrows stays valid and unused until the get completes.
 #[inline(always)]
 #[track_caller]
-unsafe fn get<T: Pod, M: Memory>(ctx: Context<'_>, mut dest: impl Sink<T>, source: View<'_, T, M>, pe: usize, when: Completion) -> Result<()> {
+unsafe fn get<T: Pod, M: Memory>(
+    ctx: Context<'_>,
+    mut dest: impl Sink<T>,
+    source: View<'_, T, M>,
+    pe: usize,
+    when: Completion,
+) -> Result<()> {
     let (to, len) = dest.sink();
     // SAFETY: both sides have this length.
     unsafe { ctx.get(to, source.place, source.bytes_for(len)?, pe, when) }
@@ -153,5 +186,14 @@ unsafe fn put_signal<T: Pod, M: Memory, S: Memory>(
 ) -> Result<()> {
     let (from, len) = source.source();
     // SAFETY: both sides have this length, and the signal is a live word.
-    unsafe { ctx.put_signal(dest.place, from, dest.bytes_for(len)?, (signal.place, amo(op, value)), pe, when) }
+    unsafe {
+        ctx.put_signal(
+            dest.place,
+            from,
+            dest.bytes_for(len)?,
+            (signal.place, amo(op, value)),
+            pe,
+            when,
+        )
+    }
 }

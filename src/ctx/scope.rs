@@ -47,7 +47,12 @@ impl<'env> Scope<'_, 'env> {
     /// Starts a [`Ctx::put`].
     #[inline(always)]
     #[track_caller]
-    pub fn put<'a, T: Pod, M: Memory>(&self, dest: impl Into<View<'a, T, M>>, source: impl Source<T> + 'env, pe: usize) -> Result<()> {
+    pub fn put<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Source<T> + 'env,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe { put(self.raw, dest.into(), source, pe, Completion::Deferred) }
     }
@@ -55,7 +60,12 @@ impl<'env> Scope<'_, 'env> {
     /// Starts a [`Ctx::get`].
     #[inline(always)]
     #[track_caller]
-    pub fn get<'a, T: Pod, M: Memory>(&self, dest: impl Sink<T> + 'env, source: impl Into<View<'a, T, M>>, pe: usize) -> Result<()> {
+    pub fn get<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Sink<T> + 'env,
+        source: impl Into<View<'a, T, M>>,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe { get(self.raw, dest, source.into(), pe, Completion::Deferred) }
     }
@@ -72,7 +82,16 @@ impl<'env> Scope<'_, 'env> {
         pe: usize,
     ) -> Result<()> {
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
-        unsafe { put_signal(self.raw, dest.into(), source, (signal.into(), AtomicOp::Set, value), pe, Completion::Deferred) }
+        unsafe {
+            put_signal(
+                self.raw,
+                dest.into(),
+                source,
+                (signal.into(), AtomicOp::Set, value),
+                pe,
+                Completion::Deferred,
+            )
+        }
     }
 
     /// Starts a [`Ctx::put_signal_add`].
@@ -87,7 +106,16 @@ impl<'env> Scope<'_, 'env> {
         pe: usize,
     ) -> Result<()> {
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
-        unsafe { put_signal(self.raw, dest.into(), source, (signal.into(), AtomicOp::Add, value), pe, Completion::Deferred) }
+        unsafe {
+            put_signal(
+                self.raw,
+                dest.into(),
+                source,
+                (signal.into(), AtomicOp::Add, value),
+                pe,
+                Completion::Deferred,
+            )
+        }
     }
 }
 

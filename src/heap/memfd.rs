@@ -36,9 +36,14 @@ impl Memfd {
 pub fn sparse_file(name: &str, bytes: usize) -> Result<OwnedFd> {
     // Passing this limit would raise SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|most| most < bytes as u64) {
-        return Err(error!(Limit, "{} of shared memory is above the limit on file size: raise `ulimit -f`", Bytes(bytes)));
+        return Err(error!(
+            Limit,
+            "{} of shared memory is above the limit on file size: raise `ulimit -f`",
+            Bytes(bytes)
+        ));
     }
-    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC).map_err(|errno| refused("create", bytes, errno))?;
+    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)
+        .map_err(|errno| refused("create", bytes, errno))?;
     rustix::fs::ftruncate(&file, bytes as u64).map_err(|errno| refused("create", bytes, errno))?;
     Ok(file)
 }
@@ -47,7 +52,9 @@ fn refused(verb: &str, bytes: usize, errno: Errno) -> Error {
     let failed = format!("cannot {verb} {} of shared memory: {errno}", Bytes(bytes));
     match (errno, getrlimit(Resource::As).current) {
         (Errno::MFILE, _) => error!(Limit, "{failed}; raise `ulimit -n`"),
-        (Errno::NOMEM, Some(most)) => error!(OutOfMemory, "{failed}; raise `ulimit -v`, which is {}", Bytes(most as usize)),
+        (Errno::NOMEM, Some(most)) => {
+            error!(OutOfMemory, "{failed}; raise `ulimit -v`, which is {}", Bytes(most as usize))
+        }
         (Errno::NOMEM | Errno::NOSPC, _) => error!(OutOfMemory, "{failed}"),
         _ => error!(System, "{failed}"),
     }
@@ -70,13 +77,27 @@ impl Mapping {
     /// # Safety
     /// `at`, if given, starts `bytes` of a reservation that nothing uses.
     pub unsafe fn shared(file: BorrowedFd<'_>, bytes: usize, at: Option<usize>) -> Result<Self> {
-        let size = rustix::fs::fstat(file).map_err(|errno| refused("inspect", bytes, errno))?.st_size;
+        let size =
+            rustix::fs::fstat(file).map_err(|errno| refused("inspect", bytes, errno))?.st_size;
         if size as usize != bytes {
-            return Err(error!(Mismatch, "a neighbour shared {size} bytes where {bytes} were expected"));
+            return Err(error!(
+                Mismatch,
+                "a neighbour shared {size} bytes where {bytes} were expected"
+            ));
         }
-        let flags = MapFlags::SHARED | if at.is_some() { MapFlags::FIXED } else { MapFlags::empty() };
+        let flags =
+            MapFlags::SHARED | if at.is_some() { MapFlags::FIXED } else { MapFlags::empty() };
         // SAFETY: the kernel picks a free range, or the caller vouches for the one given.
-        let start = unsafe { mm::mmap(pointer(at.unwrap_or(0)), bytes, ProtFlags::READ | ProtFlags::WRITE, flags, file, 0) };
+        let start = unsafe {
+            mm::mmap(
+                pointer(at.unwrap_or(0)),
+                bytes,
+                ProtFlags::READ | ProtFlags::WRITE,
+                flags,
+                file,
+                0,
+            )
+        };
         Ok(Self::new(start.map_err(|errno| refused("map", bytes, errno))?, bytes, at.is_some()))
     }
 
@@ -93,7 +114,14 @@ impl Mapping {
 /// Maps addresses that fault when touched and cost no memory.
 unsafe fn map_nothing(at: usize, bytes: usize, flags: MapFlags) -> Result<*mut c_void, Errno> {
     // SAFETY: the caller owns the range if `flags` fixes it.
-    unsafe { mm::mmap_anonymous(pointer(at), bytes, ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE | flags) }
+    unsafe {
+        mm::mmap_anonymous(
+            pointer(at),
+            bytes,
+            ProtFlags::empty(),
+            MapFlags::PRIVATE | MapFlags::NORESERVE | flags,
+        )
+    }
 }
 
 impl Drop for Mapping {
@@ -154,7 +182,11 @@ unsafe impl Backing for Memfd {
         let bytes = bytes + GRANULE;
         // SAFETY: the kernel picks the range.
         let start = unsafe { map_nothing(0, bytes, MapFlags::empty()) };
-        Ok(Some(Box::new(Mapping::new(start.map_err(|errno| refused("reserve", bytes, errno))?, bytes, false))))
+        Ok(Some(Box::new(Mapping::new(
+            start.map_err(|errno| refused("reserve", bytes, errno))?,
+            bytes,
+            false,
+        ))))
     }
 
     fn admit(&self, bytes: usize) -> Result<()> {
@@ -178,8 +210,10 @@ unsafe impl Backing for Memfd {
         // Taking the pages now turns a later SIGBUS into an error. A signal undoes a whole call, so
         // each call is short.
         for offset in (0..bytes).step_by(GRANULE) {
-            rustix::io::retry_on_intr(|| rustix::fs::fallocate(&file, FallocateFlags::empty(), offset as u64, GRANULE as u64))
-                .map_err(|errno| refused("allocate", bytes, errno))?;
+            rustix::io::retry_on_intr(|| {
+                rustix::fs::fallocate(&file, FallocateFlags::empty(), offset as u64, GRANULE as u64)
+            })
+            .map_err(|errno| refused("allocate", bytes, errno))?;
         }
         // SAFETY: the caller vouches for `at`.
         let mapping = unsafe { map_chunk(&file, bytes, at) }?;
@@ -187,8 +221,15 @@ unsafe impl Backing for Memfd {
         Ok(Box::new(mapping))
     }
 
-    unsafe fn import(&self, handle: Handle, bytes: usize, at: Option<usize>) -> Result<Box<dyn Chunk>> {
-        let file = handle.fd.ok_or_else(|| error!(Limit, "a neighbour's memory came without its descriptor: raise `ulimit -n`"))?;
+    unsafe fn import(
+        &self,
+        handle: Handle,
+        bytes: usize,
+        at: Option<usize>,
+    ) -> Result<Box<dyn Chunk>> {
+        let file = handle.fd.ok_or_else(|| {
+            error!(Limit, "a neighbour's memory came without its descriptor: raise `ulimit -n`")
+        })?;
         // SAFETY: the caller vouches for `at`.
         Ok(Box::new(unsafe { map_chunk(&file, bytes, at) }?))
     }

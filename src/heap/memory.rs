@@ -12,10 +12,17 @@ pub(super) struct Headroom {
 
 /// The tightest limit that can be read.
 pub(super) fn headroom() -> Option<Headroom> {
-    let machine = read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:"));
-    let machine = machine.map(|kib| Headroom { bytes: kib << 10, limit: "the machine (MemAvailable in /proc/meminfo)".into() });
+    let machine =
+        read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:"));
+    let machine = machine.map(|kib| Headroom {
+        bytes: kib << 10,
+        limit: "the machine (MemAvailable in /proc/meminfo)".into(),
+    });
     let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    groups(Path::new("/sys/fs/cgroup"), &membership).into_iter().chain(machine).min_by_key(|room| room.bytes)
+    groups(Path::new("/sys/fs/cgroup"), &membership)
+        .into_iter()
+        .chain(machine)
+        .min_by_key(|room| room.bytes)
 }
 
 /// The room in each control group above this process, of either version, that has a limit.
@@ -24,13 +31,17 @@ fn groups(root: &Path, membership: &str) -> Vec<Headroom> {
     for line in membership.lines() {
         let (mount, limit, usage, cache, path) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "", path] => ("", "memory.max", "memory.current", "", path),
-            [_, "memory", path] => ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_", path),
+            [_, "memory", path] => {
+                ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_", path)
+            }
             _ => continue,
         };
         for group in Path::new(path.trim_start_matches('/')).ancestors() {
             let folder = root.join(mount).join(group);
             let read = |name: &str| read_to_string(folder.join(name)).unwrap_or_default();
-            let (Ok(most), Ok(used)) = (read(limit).trim().parse::<usize>(), read(usage).trim().parse::<usize>()) else {
+            let (Ok(most), Ok(used)) =
+                (read(limit).trim().parse::<usize>(), read(usage).trim().parse::<usize>())
+            else {
                 continue;
             };
             // The kernel drops cached files before it kills anything.
@@ -45,7 +56,8 @@ fn groups(root: &Path, membership: &str) -> Vec<Headroom> {
 }
 
 fn field(text: &str, name: &str) -> Option<usize> {
-    let mut words = text.lines().map(str::split_whitespace).find(|words| words.clone().next() == Some(name))?;
+    let mut words =
+        text.lines().map(str::split_whitespace).find(|words| words.clone().next() == Some(name))?;
     words.nth(1)?.parse().ok()
 }
 

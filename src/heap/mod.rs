@@ -70,8 +70,14 @@ impl RawHeap {
         self.enter(rt, state, tag)?;
         let addr = self.place(rt, state, bytes, align, 0)?;
         // SAFETY: the range was just placed in this PE's chunks.
-        let filled = if zeroed { unsafe { self.backing.zero(rt.local_address(addr), bytes) } } else { Ok(()) };
-        rt.world().agree(tag, filled).inspect_err(|_| state.free.give(addr, self.footprint(bytes)))?;
+        let filled = if zeroed {
+            unsafe { self.backing.zero(rt.local_address(addr), bytes) }
+        } else {
+            Ok(())
+        };
+        rt.world()
+            .agree(tag, filled)
+            .inspect_err(|_| state.free.give(addr, self.footprint(bytes)))?;
         self.record(state, addr, bytes);
         Ok(addr)
     }
@@ -94,7 +100,9 @@ impl RawHeap {
         // SAFETY: both ranges are in this PE's chunks, and they are apart if the allocation moved.
         let filled = unsafe {
             let kept = if stays { Ok(()) } else { self.backing.copy(new_start, old_start, old) };
-            kept.and_then(|()| if bytes > old { self.backing.zero(new_start + old, bytes - old) } else { Ok(()) })
+            kept.and_then(|()| {
+                if bytes > old { self.backing.zero(new_start + old, bytes - old) } else { Ok(()) }
+            })
         };
         let agreed = rt.world().agree(tag, filled);
         let (spare, len) = match (stays, agreed.is_ok()) {
@@ -156,7 +164,12 @@ impl RawHeap {
 
     fn size_at(&self, addr: Addr) -> Result<usize> {
         let bytes = self.live.read().get(&addr).copied();
-        bytes.ok_or_else(|| error!(InvalidArgument, "no live allocation starts at {addr}: it is inside one, or was freed before"))
+        bytes.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "no live allocation starts at {addr}: it is inside one, or was freed before"
+            )
+        })
     }
 
     fn record(&self, state: &mut State, addr: Addr, bytes: usize) {
@@ -183,7 +196,8 @@ impl RawHeap {
         // Taken first: what another thread releases later may still have traffic on its way.
         let released = self.released.lock().clone();
         rt.quiet_all()?;
-        let digests = rt.world().meet(tag, if released.is_empty() { 0 } else { hash(&released) | 1 })?;
+        let digests =
+            rt.world().meet(tag, if released.is_empty() { 0 } else { hash(&released) | 1 })?;
         if digests.least == 0 {
             return Ok(());
         }
@@ -194,7 +208,9 @@ impl RawHeap {
         // The sets differ, so walk them together, always skipping to the highest proposal.
         let mut from = Addr(0);
         loop {
-            let next = rt.world().meet(tag, released.range(from..).next().map_or(u64::MAX, |addr| addr.0))?;
+            let next = rt
+                .world()
+                .meet(tag, released.range(from..).next().map_or(u64::MAX, |addr| addr.0))?;
             from = Addr(next.most);
             if next.most == u64::MAX {
                 return Ok(());
@@ -208,23 +224,45 @@ impl RawHeap {
     fn check_size(&self, rt: &Runtime, used: usize, bytes: usize) -> Result<()> {
         let kind = self.backing.kind();
         if bytes == usize::MAX {
-            return Err(error!(InvalidArgument, "the size of this {kind} allocation overflows: check its length"));
+            return Err(error!(
+                InvalidArgument,
+                "the size of this {kind} allocation overflows: check its length"
+            ));
         }
-        let refuse = |why: String| Err(error!(OutOfMemory, "cannot allocate {} of the {kind} heap: {why}", Bytes(bytes)));
+        let refuse = |why: String| {
+            Err(error!(OutOfMemory, "cannot allocate {} of the {kind} heap: {why}", Bytes(bytes)))
+        };
         match rt.heap_limit {
             Some(HeapLimit { bytes: most, variable }) if used.saturating_add(bytes) > most => {
-                refuse(format!("{} is in use and {variable} allows {}; raise it or unset it", Bytes(used), Bytes(most)))
+                refuse(format!(
+                    "{} is in use and {variable} allows {}; raise it or unset it",
+                    Bytes(used),
+                    Bytes(most)
+                ))
             }
-            _ if bytes >= 1 << (OFFSET_BITS - 1) => refuse("no machine has that much memory".into()),
+            _ if bytes >= 1 << (OFFSET_BITS - 1) => {
+                refuse("no machine has that much memory".into())
+            }
             _ => Ok(()),
         }
     }
 
     /// Takes a range, and grows the heap if none is free. `replaces` bytes are about to be freed.
-    fn place(&self, rt: &Runtime, state: &mut State, bytes: usize, align: usize, replaces: usize) -> Result<Addr> {
+    fn place(
+        &self,
+        rt: &Runtime,
+        state: &mut State,
+        bytes: usize,
+        align: usize,
+        replaces: usize,
+    ) -> Result<Addr> {
         let space = state.space.as_mut().ok_or_else(|| error!(Ended, "the job has ended"))?;
         if !align.is_power_of_two() || align > space.most_align {
-            return Err(error!(InvalidArgument, "an alignment of {align} is not a power of two up to {}", Bytes(space.most_align)));
+            return Err(error!(
+                InvalidArgument,
+                "an alignment of {align} is not a power of two up to {}",
+                Bytes(space.most_align)
+            ));
         }
         self.check_size(rt, state.used - replaces, bytes)?;
         let (len, align) = (self.footprint(bytes), align.max(self.unit()));
@@ -239,14 +277,23 @@ impl RawHeap {
             }
             None => (len, space.backed),
         };
-        let [needed, ample] = [needed, needed.max(ample)].map(|n| n.next_multiple_of(self.backing.granule()));
+        let [needed, ample] =
+            [needed, needed.max(ample)].map(|n| n.next_multiple_of(self.backing.granule()));
         let mut grow = |len: usize| space.grow(rt, &*self.backing, len).map(|start| (start, len));
         let grown = match grow(ample) {
-            Err(error) if ample > needed && error.kind() == oxshmem_core::ErrorKind::OutOfMemory => grow(needed),
+            Err(error)
+                if ample > needed && error.kind() == oxshmem_core::ErrorKind::OutOfMemory =>
+            {
+                grow(needed)
+            }
             grown => grown,
         };
         let (start, added) = grown.map_err(|error| {
-            error.context(format!("cannot allocate {} of the {} heap", Bytes(bytes), self.backing.kind()))
+            error.context(format!(
+                "cannot allocate {} of the {} heap",
+                Bytes(bytes),
+                self.backing.kind()
+            ))
         })?;
         state.free.give(start, added);
         Ok(state.free.take(len, align).expect("the heap grew by enough"))

@@ -44,24 +44,35 @@ impl Space {
         let tag = Tag::new(Call::OpenHeap, backing.kind() as u64, 0);
         let (reached, refusal) = rt.world().agree(tag, reach(rt, backing))?;
         // One PE speaks for the job.
-        let speaker = rt.world().meet(tag, refusal.as_ref().map_or(u64::MAX, |_| rt.me() as u64))?.least;
+        let speaker =
+            rt.world().meet(tag, refusal.as_ref().map_or(u64::MAX, |_| rt.me() as u64))?.least;
         if let Some(refusal) = refusal.filter(|_| speaker == rt.me() as u64) {
             eprintln!("oxshmem: warning: {refusal}");
         }
 
         let reserved = rt.world().agree(tag, reserve(backing, reached.len()))?;
-        let aligns = rt.world().meet(tag, reserved.as_ref().map_or(0, |(_, _, align)| *align as u64))?;
+        let aligns =
+            rt.world().meet(tag, reserved.as_ref().map_or(0, |(_, _, align)| *align as u64))?;
         // Segments must be the same everywhere, so one PE that cannot reserve decides for all.
-        let slots = reserved.filter(|_| aligns.least > 0).map(|(range, bytes, align)| -> Result<Slots> {
-            // The gap after each slot is never mapped, so an overrun faults.
-            let first = range.address().next_multiple_of(align);
-            let starts: Vec<usize> = (0..reached.len()).map(|i| first + i * (bytes + align)).collect();
-            let bases = rt.placement.bases(|i| if reached[i] { starts[i] } else { 0 });
-            let segment = rt.segments.add(backing.kind(), bases)?.id();
-            Ok(Slots { segment, bytes, starts, _range: range })
-        });
+        let slots =
+            reserved.filter(|_| aligns.least > 0).map(|(range, bytes, align)| -> Result<Slots> {
+                // The gap after each slot is never mapped, so an overrun faults.
+                let first = range.address().next_multiple_of(align);
+                let starts: Vec<usize> =
+                    (0..reached.len()).map(|i| first + i * (bytes + align)).collect();
+                let bases = rt.placement.bases(|i| if reached[i] { starts[i] } else { 0 });
+                let segment = rt.segments.add(backing.kind(), bases)?.id();
+                Ok(Slots { segment, bytes, starts, _range: range })
+            });
         let most_align = CHUNK_ALIGN.max(aligns.least as usize);
-        Ok(Self { imports: Vec::new(), own: Vec::new(), slots: slots.transpose()?, reached, backed: 0, most_align })
+        Ok(Self {
+            imports: Vec::new(),
+            own: Vec::new(),
+            slots: slots.transpose()?,
+            reached,
+            backed: 0,
+            most_align,
+        })
     }
 
     /// Where the next chunk will start, if it will continue the last one.
@@ -116,14 +127,23 @@ impl Space {
     }
 
     fn check_slot(&self, bytes: usize) -> Result<()> {
-        let Some(slots) = self.slots.as_ref().filter(|slots| bytes > slots.bytes - self.backed) else {
+        let Some(slots) = self.slots.as_ref().filter(|slots| bytes > slots.bytes - self.backed)
+        else {
             return Ok(());
         };
         let cause = match getrlimit(Resource::As).current {
-            Some(most) => format!("its share of the memory and of `ulimit -v`, which is {}", Bytes(most as usize)),
+            Some(most) => format!(
+                "its share of the memory and of `ulimit -v`, which is {}",
+                Bytes(most as usize)
+            ),
             None => "its share of the memory".to_owned(),
         };
-        Err(error!(OutOfMemory, "the heap has {} and can grow to {}, {cause}", Bytes(self.backed), Bytes(slots.bytes)))
+        Err(error!(
+            OutOfMemory,
+            "the heap has {} and can grow to {}, {cause}",
+            Bytes(self.backed),
+            Bytes(slots.bytes)
+        ))
     }
 
     /// Unmaps the neighbours' chunks, which every PE does before any frees its own.
@@ -157,13 +177,17 @@ type Reserved = (Box<dyn Reservation>, usize, usize);
 
 fn reserve(backing: &dyn Backing, slots: usize) -> Result<Option<Reserved>> {
     // Under `ulimit -v`, half of the addresses stay the program's.
-    let allowed = getrlimit(Resource::As).current.map_or(MOST_ADDRESSES, |most| MOST_ADDRESSES.min(most as usize / 2));
+    let allowed = getrlimit(Resource::As)
+        .current
+        .map_or(MOST_ADDRESSES, |most| MOST_ADDRESSES.min(most as usize / 2));
     let mut wanted = backing.capacity().min(allowed / slots);
     loop {
         let align = (wanted / 16).next_power_of_two().min(SLOT_ALIGN).max(backing.granule());
         let bytes = wanted.max(1).next_multiple_of(align);
         match backing.reserve(slots * (bytes + align) + align) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > backing.granule() => wanted /= 2,
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > backing.granule() => {
+                wanted /= 2
+            }
             range => return Ok(range?.map(|range| (range, bytes, align))),
         }
     }

@@ -20,8 +20,14 @@ pub struct Identity {
 }
 
 /// Variables that show a parallel launcher whose job only MPI can join.
-const OTHER_LAUNCHERS: [&str; 6] =
-    ["PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "ALPS_APP_PE", "FLUX_TASK_RANK"];
+const OTHER_LAUNCHERS: [&str; 6] = [
+    "PMIX_RANK",
+    "PMI_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+    "FLUX_TASK_RANK",
+];
 
 /// Slurm numbers its batch, extern and interactive steps from here up. Those have one process.
 const SLURM_SPECIAL_STEPS: usize = 0xffff_fff0;
@@ -31,7 +37,8 @@ impl Identity {
     /// nest, the usual inner one wins.
     pub fn detect() -> Result<Option<Self>> {
         if let Some(place) = rank_and_size("OXSHMEM_RANK", "OXSHMEM_SIZE")? {
-            let token = text("OXSHMEM_JOB").ok_or_else(|| missing("OXSHMEM_RANK", "OXSHMEM_JOB"))?;
+            let token =
+                text("OXSHMEM_JOB").ok_or_else(|| missing("OXSHMEM_RANK", "OXSHMEM_JOB"))?;
             return Ok(Some(Self::given("oxshmem run", place, token)));
         }
         if let Some(place) = rank_and_size("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")? {
@@ -63,13 +70,19 @@ impl Identity {
         Self { launcher, rank_and_size: Some(place), token: Some(token), starts_mpi: false }
     }
 
-    fn mpi(launcher: &'static str, rank_and_size: Option<(usize, usize)>, token: Option<String>) -> Self {
+    fn mpi(
+        launcher: &'static str,
+        rank_and_size: Option<(usize, usize)>,
+        token: Option<String>,
+    ) -> Self {
         Self { launcher, rank_and_size, token, starts_mpi: true }
     }
 }
 
 fn text(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|v| !v.is_empty())
+    std::env::var_os(name)
+        .map(|value| value.to_string_lossy().into_owned())
+        .filter(|v| !v.is_empty())
 }
 
 fn joined(names: &[&str]) -> Option<String> {
@@ -77,13 +90,18 @@ fn joined(names: &[&str]) -> Option<String> {
 }
 
 fn missing(present: &str, absent: &str) -> oxshmem_core::Error {
-    error!(Setting, "{present} is set and {absent} is not: set both, or start the job with `oxshmem run`")
+    error!(
+        Setting,
+        "{present} is set and {absent} is not: set both, or start the job with `oxshmem run`"
+    )
 }
 
 fn rank_and_size(rank_name: &str, size_name: &str) -> Result<Option<(usize, usize)>> {
     match (read(rank_name, number)?, read(size_name, positive)?) {
         (Some(rank), Some(size)) if rank < size => Ok(Some((rank, size))),
-        (Some(rank), Some(size)) => Err(error!(Setting, "{rank_name}={rank} is not below {size_name}={size}")),
+        (Some(rank), Some(size)) => {
+            Err(error!(Setting, "{rank_name}={rank} is not below {size_name}={size}"))
+        }
         (Some(_), None) => Err(missing(rank_name, size_name)),
         (None, Some(_)) => Err(missing(size_name, rank_name)),
         (None, None) => Ok(None),

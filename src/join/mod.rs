@@ -44,19 +44,28 @@ pub fn random_token() -> Result<String> {
 }
 
 /// Finds the other PEs.
-pub(crate) fn join(source: Source, settings: &Settings) -> Result<(Placement, Node, Option<Network>)> {
+pub(crate) fn join(
+    source: Source,
+    settings: &Settings,
+) -> Result<(Placement, Node, Option<Network>)> {
     let per_node = settings.pes_per_node;
     let (placement, network) = match source {
         Source::Network(network) => Placement::networked(network, "a communicator", per_node),
         Source::Token { rank, size, .. } if rank >= size => {
             Err(error!(InvalidPe, "rank {rank} is not below the job's size, {size}"))
         }
-        Source::Token { rank, size, token } => Placement::launched(Identity::given("a token", (rank, size), token), per_node),
+        Source::Token { rank, size, token } => {
+            Placement::launched(Identity::given("a token", (rank, size), token), per_node)
+        }
         Source::Environment => match Identity::detect()? {
             Some(identity) => Placement::launched(identity, per_node),
             // A launcher that we do not know may have started the program's own MPI.
-            None if Network::is_initialized() => Placement::networked(Network::start()?, "MPI", per_node),
-            None => Placement::launched(Identity::given("no launcher", (0, 1), String::new()), per_node),
+            None if Network::is_initialized() => {
+                Placement::networked(Network::start()?, "MPI", per_node)
+            }
+            None => {
+                Placement::launched(Identity::given("no launcher", (0, 1), String::new()), per_node)
+            }
         },
     }?;
     let node = Node::connect(&placement, settings.join_seconds.unwrap_or(Duration::from_secs(60)))?;

@@ -21,13 +21,20 @@ pub struct Node {
 
 impl Node {
     pub(super) fn connect(placement: &Placement, timeout: Duration) -> Result<Self> {
-        Ok(Self { sockets: connect(placement, timeout)?, rank: placement.node_rank(), size: placement.node.len() })
+        Ok(Self {
+            sockets: connect(placement, timeout)?,
+            rank: placement.node_rank(),
+            size: placement.node.len(),
+        })
     }
 
     /// Each connection: the index in the node at its other end, that process's id, and the socket.
     pub fn links(&self) -> impl Iterator<Item = (usize, u32, BorrowedFd<'_>)> {
         let first = usize::from(self.rank == 0);
-        self.sockets.iter().enumerate().map(move |(i, socket)| (first + i, socket.pid, socket.as_fd()))
+        self.sockets
+            .iter()
+            .enumerate()
+            .map(move |(i, socket)| (first + i, socket.pid, socket.as_fd()))
     }
 
     /// Gives every PE of the node the handle that the leader makes.
@@ -43,7 +50,11 @@ impl Node {
     /// Shows `mine` to every other PE of the node, and calls `each` with the index and handle of
     /// each of them. It goes on to the end after an error, so that no PE is left waiting, and holds
     /// one descriptor at a time.
-    pub fn exchange(&self, mine: &Handle, mut each: impl FnMut(usize, Handle) -> Result<()>) -> Result<()> {
+    pub fn exchange(
+        &self,
+        mine: &Handle,
+        mut each: impl FnMut(usize, Handle) -> Result<()>,
+    ) -> Result<()> {
         let mut outcome = Ok(());
         let mut note = |result: Result<()>| {
             if outcome.is_ok() {

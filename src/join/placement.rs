@@ -29,15 +29,22 @@ pub struct Placement {
 
 impl Placement {
     /// Places the ranks of a launcher, and starts MPI only if some may be on another node.
-    pub(super) fn launched(identity: Identity, per_node: Option<usize>) -> Result<(Self, Option<Network>)> {
+    pub(super) fn launched(
+        identity: Identity,
+        per_node: Option<usize>,
+    ) -> Result<(Self, Option<Network>)> {
         let Identity { launcher, rank_and_size, token, starts_mpi } = identity;
         if let Some((me, pes)) = rank_and_size
             && (token.is_some() || pes == 1)
             && per_node.is_none_or(|per_node| per_node >= pes)
         {
             check_size(pes)?;
-            let (leaders, node, token) = (vec![0; pes].into(), (0..pes).collect(), token.unwrap_or_default());
-            return Ok((Self { me, leaders, node, machine_rank: me, machine_pes: pes, launcher, token }, None));
+            let (leaders, node, token) =
+                (vec![0; pes].into(), (0..pes).collect(), token.unwrap_or_default());
+            return Ok((
+                Self { me, leaders, node, machine_rank: me, machine_pes: pes, launcher, token },
+                None,
+            ));
         }
         if !starts_mpi {
             return Err(error!(
@@ -66,7 +73,11 @@ impl Placement {
     }
 
     /// Places the ranks of a communicator, and keeps it only if there are several nodes.
-    pub(super) fn networked(network: Network, launcher: &'static str, per_node: Option<usize>) -> Result<(Self, Option<Network>)> {
+    pub(super) fn networked(
+        network: Network,
+        launcher: &'static str,
+        per_node: Option<usize>,
+    ) -> Result<(Self, Option<Network>)> {
         let (me, pes) = (network.rank(), network.size());
         check_size(pes)?;
         let read = |path: &str| std::fs::read_link(path).ok();
@@ -83,7 +94,8 @@ impl Placement {
             .collect();
 
         let mut first = std::collections::HashMap::new();
-        let leaders: Box<[u32]> = (0..pes).map(|pe| *first.entry(all[pe][1]).or_insert(pe as u32)).collect();
+        let leaders: Box<[u32]> =
+            (0..pes).map(|pe| *first.entry(all[pe][1]).or_insert(pe as u32)).collect();
         let on_machine = |pes: &[[u64; 3]]| pes.iter().filter(|pe| pe[0] == machine).count();
         let placement = Self {
             me,

@@ -50,11 +50,19 @@ impl Hello {
             return Ok(None);
         }
         if version != mine.version {
-            return Err(error!(Launch, "PE {pe} has another version of oxshmem than PE {}: build all with one", mine.pe));
+            return Err(error!(
+                Launch,
+                "PE {pe} has another version of oxshmem than PE {}: build all with one", mine.pe
+            ));
         }
         match placement.node.binary_search(&(pe as usize)) {
             Ok(index) if pes == mine.pes => Ok(Some(index)),
-            _ => Err(error!(Launch, "a process joined as PE {pe} of {pes}, but PE {} has a job of {}", mine.pe, mine.pes)),
+            _ => Err(error!(
+                Launch,
+                "a process joined as PE {pe} of {pes}, but PE {} has a job of {}",
+                mine.pe,
+                mine.pes
+            )),
         }
     }
 }
@@ -80,16 +88,19 @@ fn lead(placement: &Placement, name: &str, timeout: Duration) -> Result<Vec<Sock
     let mut silent: Vec<Socket> = Vec::new();
     while joined.iter().any(Option::is_none) {
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-            let absent = placement.node[1..].iter().zip(&joined).filter(|(_, socket)| socket.is_none());
+            let absent =
+                placement.node[1..].iter().zip(&joined).filter(|(_, socket)| socket.is_none());
             return Err(late(&absent.map(|(pe, _)| *pe).collect::<Vec<_>>(), timeout));
         };
-        let mut fds: Vec<_> = silent.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+        let mut fds: Vec<_> =
+            silent.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
         fds.push(PollFd::new(&listener, PollFlags::IN));
         match poll(&mut fds, Timespec::try_from(left).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(socket_error(errno)),
         }
-        let spoke: Vec<usize> = (0..silent.len()).filter(|i| !fds[*i].revents().is_empty()).collect();
+        let spoke: Vec<usize> =
+            (0..silent.len()).filter(|i| !fds[*i].revents().is_empty()).collect();
         for i in spoke.into_iter().rev() {
             let socket = silent.remove(i);
             let Ok(packet) = socket.receive() else { continue };
@@ -129,18 +140,28 @@ fn follow(placement: &Placement, name: &str, timeout: Duration) -> Result<Socket
         match welcomed {
             Ok(socket) => return Ok(socket),
             Err(Errno::CONNREFUSED) if was_heard => {
-                return Err(error!(Launch, "PE {leader} gave up on starting the job: see its message"));
+                return Err(error!(
+                    Launch,
+                    "PE {leader} gave up on starting the job: see its message"
+                ));
             }
             Err(Errno::ACCESS) => {
-                return Err(error!(Launch, "another user's process holds this job's socket, @{name}: use another token"));
+                return Err(error!(
+                    Launch,
+                    "another user's process holds this job's socket, @{name}: use another token"
+                ));
             }
-            Err(Errno::CONNREFUSED | Errno::AGAIN | Errno::CONNRESET | Errno::PIPE | Errno::INTR) => {}
+            Err(
+                Errno::CONNREFUSED | Errno::AGAIN | Errno::CONNRESET | Errno::PIPE | Errno::INTR,
+            ) => {}
             Err(errno) => return Err(socket_error(errno)),
         }
         if started.elapsed() > timeout {
             return Err(late(&[leader], timeout));
         }
-        std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_micros(100), Duration::from_millis(20)));
+        std::thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_micros(100), Duration::from_millis(20)),
+        );
     }
 }
 
@@ -153,12 +174,18 @@ fn late(pes: &[usize], timeout: Duration) -> Error {
 }
 
 fn twice(pe: usize) -> Error {
-    error!(Launch, "two processes joined as PE {pe}: give each its own rank, and each job its own token")
+    error!(
+        Launch,
+        "two processes joined as PE {pe}: give each its own rank, and each job its own token"
+    )
 }
 
 pub(super) fn socket_error(errno: Errno) -> Error {
     match errno {
-        Errno::MFILE => error!(Limit, "out of file descriptors while connecting the node's PEs: raise `ulimit -n`"),
+        Errno::MFILE => error!(
+            Limit,
+            "out of file descriptors while connecting the node's PEs: raise `ulimit -n`"
+        ),
         Errno::CONNRESET | Errno::PIPE => error!(Ended, "a PE of this node has left the job"),
         errno => error!(System, "cannot talk to the node's other PEs: {errno}"),
     }
@@ -171,7 +198,9 @@ mod tests {
 
     #[test]
     fn junk_is_ignored_and_a_damaged_hello_is_never_admitted_out_of_range() {
-        let place = |rank| Placement::launched(Identity::given("a test", (rank, 3), "t".into()), None).unwrap().0;
+        let place = |rank| {
+            Placement::launched(Identity::given("a test", (rank, 3), "t".into()), None).unwrap().0
+        };
         let (leader, hello) = (place(0), Hello::of(&place(2)));
         assert_eq!(Hello::admit(bytemuck::bytes_of(&hello), &leader), Ok(Some(2)));
         let mut random = fastrand::Rng::with_seed(1);

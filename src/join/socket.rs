@@ -55,7 +55,15 @@ impl Socket {
         let mut len = size_of_val(&peer) as libc::socklen_t;
         let raw = std::os::fd::AsRawFd::as_raw_fd(&fd);
         // SAFETY: `peer` and `len` are valid for the call, and `len` is the size of `peer`.
-        let status = unsafe { libc::getsockopt(raw, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len) };
+        let status = unsafe {
+            libc::getsockopt(
+                raw,
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut len,
+            )
+        };
         if status != 0 || peer.uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS);
         }
@@ -73,7 +81,9 @@ impl Socket {
             let parts = [IoSlice::new(&MARK), IoSlice::new(&packet.bytes)];
             match net::sendmsg(&self.fd, &parts, &mut control, SendFlags::NOSIGNAL) {
                 // Descriptors in flight count against `ulimit -n` until their receivers take them.
-                Err(Errno::TOOMANYREFS | Errno::INTR) => std::thread::sleep(Duration::from_micros(200)),
+                Err(Errno::TOOMANYREFS | Errno::INTR) => {
+                    std::thread::sleep(Duration::from_micros(200))
+                }
                 sent => return sent.map(drop),
             }
         }
@@ -86,7 +96,12 @@ impl Socket {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let got = retry_on_intr(|| {
-            net::recvmsg(&self.fd, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
+            net::recvmsg(
+                &self.fd,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
         })?;
         let fd = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
@@ -95,7 +110,9 @@ impl Socket {
         match bytes[..got.bytes].strip_prefix(&MARK) {
             None if got.bytes == 0 => Err(Errno::CONNRESET),
             Some(_) if got.flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE),
-            Some(body) if !got.flags.contains(ReturnFlags::TRUNC) => Ok(Handle { bytes: body.to_vec(), fd }),
+            Some(body) if !got.flags.contains(ReturnFlags::TRUNC) => {
+                Ok(Handle { bytes: body.to_vec(), fd })
+            }
             _ => Err(Errno::BADMSG),
         }
     }

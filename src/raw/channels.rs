@@ -25,7 +25,12 @@ pub(crate) struct Lane {
 
 impl Lane {
     fn new(channel: usize) -> Self {
-        Self { channel: Channel(channel as u16), dirty: false.into(), quieting: 0.into(), mixed: false.into() }
+        Self {
+            channel: Channel(channel as u16),
+            dirty: false.into(),
+            quieting: 0.into(),
+            mixed: false.into(),
+        }
     }
 
     pub fn of_team(slot: usize) -> Self {
@@ -47,7 +52,11 @@ impl Channels {
 
     pub fn take(&self) -> Result<Lane> {
         let channel = self.0.lock().pop().ok_or_else(|| {
-            error!(Limit, "a PE can have at most {} contexts at once: drop some", MAX_CHANNELS - OWN - 1)
+            error!(
+                Limit,
+                "a PE can have at most {} contexts at once: drop some",
+                MAX_CHANNELS - OWN - 1
+            )
         })?;
         Ok(Lane::new(channel.into()))
     }

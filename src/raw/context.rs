@@ -71,7 +71,14 @@ impl Context<'_> {
     /// Copies `len` bytes to `pe`.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn put(self, to: Place<'_>, from: Local, len: usize, pe: usize, when: Completion) -> Result<()> {
+    pub unsafe fn put(
+        self,
+        to: Place<'_>,
+        from: Local,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
             match to.direct(pe) {
@@ -85,7 +92,14 @@ impl Context<'_> {
     /// Copies `len` bytes from `pe`.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn get(self, to: Local, from: Place<'_>, len: usize, pe: usize, when: Completion) -> Result<()> {
+    pub unsafe fn get(
+        self,
+        to: Local,
+        from: Place<'_>,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
             match from.direct(pe) {
@@ -104,7 +118,11 @@ impl Context<'_> {
         unsafe {
             let Some(target) = to.direct(pe) else {
                 let mut spilled = value;
-                let op = Op::Put { to: to.addr, from: Local::host((&raw mut spilled).cast()), len: size_of::<T>() };
+                let op = Op::Put {
+                    to: to.addr,
+                    from: Local::host((&raw mut spilled).cast()),
+                    len: size_of::<T>(),
+                };
                 return self.send(to.rt, pe, &op, Completion::Blocking);
             };
             copy::write(target.cast(), value);
@@ -120,8 +138,14 @@ impl Context<'_> {
         unsafe {
             let Some(source) = from.direct(pe) else {
                 let mut value = std::mem::MaybeUninit::<T>::zeroed();
-                let op = Op::Get { to: Local::host(value.as_mut_ptr().cast()), from: from.addr, len: size_of::<T>() };
-                return self.send(from.rt, pe, &op, Completion::Blocking).map(|()| value.assume_init());
+                let op = Op::Get {
+                    to: Local::host(value.as_mut_ptr().cast()),
+                    from: from.addr,
+                    len: size_of::<T>(),
+                };
+                return self
+                    .send(from.rt, pe, &op, Completion::Blocking)
+                    .map(|()| value.assume_init());
             };
             Ok(copy::read(source.cast()))
         }
@@ -134,7 +158,12 @@ impl Context<'_> {
         // SAFETY: the caller vouches for the word.
         unsafe {
             let Some(word) = at.direct(pe) else {
-                return self.send(at.rt, pe, &Op::Atomic { at: at.addr, amo, result: None }, Completion::Deferred);
+                return self.send(
+                    at.rt,
+                    pe,
+                    &Op::Atomic { at: at.addr, amo, result: None },
+                    Completion::Deferred,
+                );
             };
             amo.apply(word);
         }
@@ -160,11 +189,22 @@ impl Context<'_> {
     /// An atomic whose old value is in `result`, which is host memory, after the next quiet.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn fetch_atomic_deferred(self, at: Place<'_>, amo: Amo, result: *mut u8, pe: usize) -> Result<()> {
+    pub unsafe fn fetch_atomic_deferred(
+        self,
+        at: Place<'_>,
+        amo: Amo,
+        result: *mut u8,
+        pe: usize,
+    ) -> Result<()> {
         // SAFETY: the caller vouches for the word and for `result`.
         unsafe {
             let Some(word) = at.direct(pe) else {
-                return self.send(at.rt, pe, &Op::Atomic { at: at.addr, amo, result: Some(result) }, Completion::Deferred);
+                return self.send(
+                    at.rt,
+                    pe,
+                    &Op::Atomic { at: at.addr, amo, result: Some(result) },
+                    Completion::Deferred,
+                );
             };
             copy(result, amo.apply(word).to_le_bytes().as_ptr(), amo.width.bytes());
         }
@@ -186,7 +226,9 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the ranges and the word. The atomic releases the data.
         unsafe {
-            let (Some(target), Some(word), MemoryKind::Host) = (to.direct(pe), signal.direct(pe), from.kind) else {
+            let (Some(target), Some(word), MemoryKind::Host) =
+                (to.direct(pe), signal.direct(pe), from.kind)
+            else {
                 self.rt.check_same_job(signal.rt)?;
                 let op = Op::PutSignal { to: to.addr, from, len, signal: signal.addr, amo };
                 return self.send(to.rt, pe, &op, when);
@@ -285,7 +327,9 @@ impl Context<'_> {
 
 fn describe(op: &Op, pe: usize) -> String {
     match op {
-        Op::Put { to, len, .. } | Op::PutSignal { to, len, .. } => format!("a put of {len} bytes to {to} on PE {pe}"),
+        Op::Put { to, len, .. } | Op::PutSignal { to, len, .. } => {
+            format!("a put of {len} bytes to {to} on PE {pe}")
+        }
         Op::Get { from, len, .. } => format!("a get of {len} bytes from {from} on PE {pe}"),
         Op::Atomic { at, amo, .. } => format!("an atomic {:?} at {at} on PE {pe}", amo.op),
     }
@@ -308,7 +352,10 @@ impl Runtime {
         if std::ptr::eq(self, owner) {
             return Ok(());
         }
-        Err(Error::new(oxshmem_core::ErrorKind::InvalidArgument, "this allocation belongs to another job"))
+        Err(Error::new(
+            oxshmem_core::ErrorKind::InvalidArgument,
+            "this allocation belongs to another job",
+        ))
     }
 
     /// Waits for a ticket of the proxy.

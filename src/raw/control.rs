@@ -55,11 +55,15 @@ impl Control {
     pub(crate) fn open(placement: &Placement, node: &Node, segments: &Segments) -> Result<Self> {
         let pes = placement.node.len();
         let bytes = PAGE + pes * PE_BYTES;
-        let file = node.broadcast(|| Ok(Handle { bytes: Vec::new(), fd: Some(sparse_file("oxshmem-control", bytes)?) }))?;
-        let file = file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
+        let file = node.broadcast(|| {
+            Ok(Handle { bytes: Vec::new(), fd: Some(sparse_file("oxshmem-control", bytes)?) })
+        })?;
+        let file =
+            file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
         // SAFETY: the kernel picks the address.
         let control = Self { mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?, pes };
-        let segment = segments.add(MemoryKind::Host, placement.bases(|index| control.part(index)))?;
+        let segment =
+            segments.add(MemoryKind::Host, placement.bases(|index| control.part(index)))?;
         // SAFETY: the runtime keeps the mapping for as long as it uses the table.
         unsafe { segment.grow(SEGMENT_BYTES) };
         if let Ok(mine) = rustix::thread::sched_getaffinity(None) {
@@ -92,7 +96,11 @@ impl Control {
 
     /// How many cores the node's PEs have between them, once all have opened the segment.
     pub(crate) fn cores(&self) -> usize {
-        self.header().cores.iter().map(|word| word.load(Ordering::Relaxed).count_ones() as usize).sum()
+        self.header()
+            .cores
+            .iter()
+            .map(|word| word.load(Ordering::Relaxed).count_ones() as usize)
+            .sum()
     }
 
     fn part(&self, index: usize) -> usize {

@@ -41,7 +41,8 @@ impl Record {
 
     #[inline(always)]
     fn read<const N: usize>(&self, sequence: u64) -> Option<[u64; N]> {
-        (self.0[0].load(Acquire) == sequence).then(|| std::array::from_fn(|i| self.0[i + 1].load(Relaxed)))
+        (self.0[0].load(Acquire) == sequence)
+            .then(|| std::array::from_fn(|i| self.0[i + 1].load(Relaxed)))
     }
 }
 
@@ -71,7 +72,10 @@ impl Summary {
     #[inline(always)]
     fn merge(&mut self, other: Self) {
         self.tags = [self.tags[0].min(other.tags[0]), self.tags[1].max(other.tags[1])];
-        self.values = Extremes { least: self.values.least.min(other.values.least), most: self.values.most.max(other.values.most) };
+        self.values = Extremes {
+            least: self.values.least.min(other.values.least),
+            most: self.values.most.max(other.values.most),
+        };
     }
 
     fn words(self) -> [u64; 10] {
@@ -86,8 +90,12 @@ impl Summary {
     #[cold]
     fn mismatch(mut self) -> Error {
         self.tags.sort_by_key(|side| side[3]);
-        let [first, second] = self.tags.map(|[call, a, b, pe]| format!("PE {pe} is in {}", Tag([call, a, b])));
-        error!(Mismatch, "collective calls disagree: {first}, but {second}; every PE must make the same collective calls, in the same order")
+        let [first, second] =
+            self.tags.map(|[call, a, b, pe]| format!("PE {pe} is in {}", Tag([call, a, b])));
+        error!(
+            Mismatch,
+            "collective calls disagree: {first}, but {second}; every PE must make the same collective calls, in the same order"
+        )
     }
 }
 
@@ -109,17 +117,30 @@ pub(crate) struct GroupState {
 
 impl GroupState {
     /// The state of a group that holds this PE, in a slot whose area is zeroed on every member.
-    pub fn new(placement: &Placement, control_bases: &[usize], slot: usize, members: Box<[usize]>) -> Self {
+    pub fn new(
+        placement: &Placement,
+        control_bases: &[usize],
+        slot: usize,
+        members: Box<[usize]>,
+    ) -> Self {
         let flags = |pe: usize| control_bases[pe] + Control::team_offset(slot);
-        let near = members.iter().copied().filter(|pe| placement.is_near(*pe) && *pe != placement.me);
+        let near =
+            members.iter().copied().filter(|pe| placement.is_near(*pe) && *pe != placement.me);
         let mut nodes = std::collections::HashSet::new();
-        let leaders: Box<[usize]> = members.iter().copied().filter(|pe| nodes.insert(placement.leaders[*pe])).collect();
+        let leaders: Box<[usize]> =
+            members.iter().copied().filter(|pe| nodes.insert(placement.leaders[*pe])).collect();
         Self {
             slot,
-            rank: members.iter().position(|pe| *pe == placement.me).expect("a group holds its own PE"),
+            rank: members
+                .iter()
+                .position(|pe| *pe == placement.me)
+                .expect("a group holds its own PE"),
             neighbours: near.map(|pe| (pe, flags(pe))).collect(),
             mine: flags(placement.me),
-            node: leaders.iter().position(|pe| placement.is_near(*pe)).expect("this node has a member"),
+            node: leaders
+                .iter()
+                .position(|pe| placement.is_near(*pe))
+                .expect("this node has a member"),
             leaders,
             members,
             sequence: AtomicU64::new(0),
@@ -162,13 +183,18 @@ impl<'a> Group<'a> {
         let mut summary = Summary::of(tag, rt.me(), value);
         for &(pe, flags) in &state.neighbours {
             let record = &self.flags(flags).arrival[parity];
-            let [call, a, b, value] = rt.wait_for(|| record.read(sequence), || format!("PE {pe} in {tag}"));
+            let [call, a, b, value] =
+                rt.wait_for(|| record.read(sequence), || format!("PE {pe} in {tag}"));
             summary.merge(Summary::of(Tag([call, a, b]), pe, value));
         }
         if state.leaders.len() > 1 {
             summary = self.across_nodes(tag, sequence, summary)?;
         }
-        if summary.tags[0][..3] == summary.tags[1][..3] { Ok(summary.values) } else { Err(summary.mismatch()) }
+        if summary.tags[0][..3] == summary.tags[1][..3] {
+            Ok(summary.values)
+        } else {
+            Err(summary.mismatch())
+        }
     }
 
     /// Meets, and gives `outcome` if every member's is a success. Otherwise every member gets the
@@ -178,16 +204,30 @@ impl<'a> Group<'a> {
         let mut text = [0u8; ERROR_BYTES];
         let (local, shared) = (Local::host(text.as_mut_ptr()), self.place(size_of::<Flags>()));
         if let Err(error) = &outcome {
-            let bytes: Vec<u8> = std::iter::once(error.kind() as u8).chain(error.to_string().bytes()).chain([0; ERROR_BYTES]).collect();
+            let bytes: Vec<u8> = std::iter::once(error.kind() as u8)
+                .chain(error.to_string().bytes())
+                .chain([0; ERROR_BYTES])
+                .collect();
             // SAFETY: the place is this PE's error buffer, which `bytes` is longer than.
-            unsafe { self.context().put(shared, Local::host(bytes.as_ptr().cast_mut()), ERROR_BYTES, self.rt.me(), Completion::Blocking) }?;
+            unsafe {
+                self.context().put(
+                    shared,
+                    Local::host(bytes.as_ptr().cast_mut()),
+                    ERROR_BYTES,
+                    self.rt.me(),
+                    Completion::Blocking,
+                )
+            }?;
         }
-        let failed = self.meet(tag, if outcome.is_ok() { u64::MAX } else { self.rt.me() as u64 })?.least;
+        let failed =
+            self.meet(tag, if outcome.is_ok() { u64::MAX } else { self.rt.me() as u64 })?.least;
         if failed == u64::MAX {
             return outcome;
         }
         // SAFETY: both buffers have `ERROR_BYTES`.
-        unsafe { self.context().get(local, shared, ERROR_BYTES, failed as usize, Completion::Blocking) }?;
+        unsafe {
+            self.context().get(local, shared, ERROR_BYTES, failed as usize, Completion::Blocking)
+        }?;
         // The failed PE must not write its next error until all have read this one.
         self.meet(tag, 0)?;
         let message = String::from_utf8_lossy(&text[1..]);
@@ -201,7 +241,10 @@ impl<'a> Group<'a> {
         let Self { rt, state } = self;
         let (leader, nodes) = (state.leaders[state.node], state.leaders.len());
         let await_summary = |record: &Record, pe: usize| {
-            Summary::from_words(rt.wait_for(|| record.read(sequence), || format!("PE {pe} and those it waits for in {tag}")))
+            Summary::from_words(rt.wait_for(
+                || record.read(sequence),
+                || format!("PE {pe} and those it waits for in {tag}"),
+            ))
         };
         if let Some(&(_, flags)) = state.neighbours.iter().find(|(pe, _)| *pe == leader) {
             return Ok(await_summary(&self.flags(flags).result, leader));
@@ -210,11 +253,27 @@ impl<'a> Group<'a> {
         for step in 0..nodes.next_power_of_two().ilog2() as usize {
             let record = &mine.steps[step][parity];
             let place = self.place(std::ptr::from_ref(record).addr() - state.mine);
-            let (mut words, flag) = (summary.words(), Amo::new(AtomicOp::Set, Width::Eight, sequence));
-            let (from, to) = (Local::host(words.as_mut_ptr().cast()), state.leaders[(state.node + (1 << step)) % nodes]);
+            let (mut words, flag) =
+                (summary.words(), Amo::new(AtomicOp::Set, Width::Eight, sequence));
+            let (from, to) = (
+                Local::host(words.as_mut_ptr().cast()),
+                state.leaders[(state.node + (1 << step)) % nodes],
+            );
             // SAFETY: a record holds its sequence number and then these words.
-            unsafe { self.context().put_signal(place.after(8), from, size_of_val(&words), (place, flag), to, Completion::Blocking) }?;
-            summary.merge(await_summary(record, state.leaders[(state.node + nodes - (1 << step)) % nodes]));
+            unsafe {
+                self.context().put_signal(
+                    place.after(8),
+                    from,
+                    size_of_val(&words),
+                    (place, flag),
+                    to,
+                    Completion::Blocking,
+                )
+            }?;
+            summary.merge(await_summary(
+                record,
+                state.leaders[(state.node + nodes - (1 << step)) % nodes],
+            ));
         }
         mine.result.publish(sequence, summary.words());
         Ok(summary)
@@ -227,7 +286,10 @@ impl<'a> Group<'a> {
 
     /// The place `offset` bytes into the group's area.
     pub fn place(self, offset: usize) -> Place<'a> {
-        self.rt.place(super::Addr::new(super::CONTROL_SEGMENT, Control::team_offset(self.state.slot) + offset))
+        self.rt.place(super::Addr::new(
+            super::CONTROL_SEGMENT,
+            Control::team_offset(self.state.slot) + offset,
+        ))
     }
 
     #[inline(always)]

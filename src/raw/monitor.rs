@@ -41,7 +41,8 @@ impl Monitor {
     pub fn start(placement: &Placement, node: Arc<Node>, control: Arc<Control>) -> Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).map_err(std::io::Error::from)?);
         let (stopped, pes) = (Arc::clone(&stop), placement.node.clone());
-        let builder = std::thread::Builder::new().name("oxshmem-monitor".into()).stack_size(256 << 10);
+        let builder =
+            std::thread::Builder::new().name("oxshmem-monitor".into()).stack_size(256 << 10);
         let thread = builder.spawn(move || watch(&stopped, &node, &control, &pes))?;
         Ok(Self { stop, thread: Some(thread) })
     }
@@ -64,7 +65,8 @@ fn watch(stop: &OwnedFd, node: &Node, control: &Control, pes: &[usize]) {
             links.clear();
             pause.tv_nsec = GRACE.subsec_nanos().into();
         }
-        let mut fds: Vec<_> = links.iter().map(|(_, _, fd)| PollFd::new(fd, PollFlags::RDHUP)).collect();
+        let mut fds: Vec<_> =
+            links.iter().map(|(_, _, fd)| PollFd::new(fd, PollFlags::RDHUP)).collect();
         let stop = stop.as_fd();
         fds.push(PollFd::new(&stop, PollFlags::IN));
         let _ = poll(&mut fds, Some(&pause));
@@ -73,7 +75,10 @@ fn watch(stop: &OwnedFd, node: &Node, control: &Control, pes: &[usize]) {
             Some(index) => {
                 let (index, pid, _) = links.remove(index);
                 if !control.status(index).finished.load(Ordering::Acquire) && decide(control, 1) {
-                    eprintln!("oxshmem: PE {} (process {pid}) ended while the job still needed it", pes[index]);
+                    eprintln!(
+                        "oxshmem: PE {} (process {pid}) ended while the job still needed it",
+                        pes[index]
+                    );
                 }
             }
             None if failed => leave(control),

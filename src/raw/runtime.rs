@@ -59,9 +59,11 @@ impl Runtime {
     #[track_caller]
     pub fn start(source: Source, options: Options) -> Result<Arc<Self>> {
         let rt = Self::connect(source, options.heap_limit).inspect_err(|_| Network::abandon())?;
-        let backing = options.backing.unwrap_or_else(|| Box::new(Memfd::new(rt.placement.machine_pes)));
+        let backing =
+            options.backing.unwrap_or_else(|| Box::new(Memfd::new(rt.placement.machine_pes)));
         let heap_size = rt.heap_limit.map_or(0, |limit| limit.bytes.max(1));
-        let tag = Tag::new(Call::Join, heap_size as u64, rt.settings.pes_per_node.unwrap_or(0) as u64);
+        let tag =
+            Tag::new(Call::Join, heap_size as u64, rt.settings.pes_per_node.unwrap_or(0) as u64);
         let opened = rt.world().meet(tag, 0).and_then(|_| rt.open_heap(backing).map(drop));
         opened.inspect_err(|error| rt.fail(error))?;
         // SAFETY: `sysconf` only reads.
@@ -86,7 +88,15 @@ impl Runtime {
             monitor::leave(&shared)
         });
         let (mailboxes, members) = (control.mailboxes(), placement.node.clone());
-        let config = Config { me, pes, segments: Arc::clone(&segments), node: members, mailboxes, network, fatal };
+        let config = Config {
+            me,
+            pes,
+            segments: Arc::clone(&segments),
+            node: members,
+            mailboxes,
+            network,
+            fatal,
+        };
         let bases = segments.get(CONTROL_SEGMENT).expect("it was just added").bases();
         Ok(Self {
             monitor: Mutex::new(Some(monitor)),
@@ -95,7 +105,9 @@ impl Runtime {
             host: OnceLock::new(),
             gpu: OnceLock::new(),
             world: GroupState::new(&placement, bases, 0, (0..pes).collect()),
-            heap_limit: heap_limit.or(settings.heap_size.map(|bytes| HeapLimit { bytes, variable: "OXSHMEM_HEAP_SIZE" })),
+            heap_limit: heap_limit.or(settings
+                .heap_size
+                .map(|bytes| HeapLimit { bytes, variable: "OXSHMEM_HEAP_SIZE" })),
             channels: Channels::new(),
             spins: AtomicU32::new(1),
             ended: AtomicBool::new(false),
@@ -137,7 +149,11 @@ impl Runtime {
 
     #[inline]
     pub(crate) fn check_running(&self) -> Result<()> {
-        if self.has_ended() { Err(Error::new(ErrorKind::Ended, "the job has ended")) } else { Ok(()) }
+        if self.has_ended() {
+            Err(Error::new(ErrorKind::Ended, "the job has ended"))
+        } else {
+            Ok(())
+        }
     }
 
     /// This PE.

@@ -52,7 +52,12 @@ impl Runtime {
     }
 
     #[inline(never)]
-    fn wait_long(&self, done: &mut dyn FnMut() -> bool, what: &dyn Fn() -> String, at: &Location<'_>) {
+    fn wait_long(
+        &self,
+        done: &mut dyn FnMut() -> bool,
+        what: &dyn Fn() -> String,
+        at: &Location<'_>,
+    ) {
         let started = Instant::now();
         let mut worked = started;
         let mut stall = Some(self.settings.stall_seconds.unwrap_or(Duration::from_secs(60)));
@@ -71,7 +76,10 @@ impl Runtime {
                 if self.control.header().verdict.load(Ordering::Acquire) != 0 {
                     leave(&self.control);
                 } else if self.has_ended() {
-                    self.abort(format_args!("it waits for {} at {at}, after the job's end", what()));
+                    self.abort(format_args!(
+                        "it waits for {} at {at}, after the job's end",
+                        what()
+                    ));
                 }
             }
             if let Some(limit) = stall.take_if(|limit| started.elapsed() > *limit) {
