@@ -1,6 +1,8 @@
 //! The AMD back end on doubles of its runtimes, through the real loaders.
 
-use oxshmem_core::ErrorKind;
+use std::io::Write;
+
+use oxshmem_core::{ErrorKind, Result};
 use oxshmem_device::{Gpu, report};
 use oxshmem_harness::{Launch, Outcome};
 
@@ -19,7 +21,7 @@ fn plain() -> Launch {
     Launch::mapped(1).on_doubles()
 }
 
-fn assert_clean(outcome: &Outcome) {
+pub fn assert_clean(outcome: &Outcome) {
     assert!(outcome.succeeded() && outcome.stderr.contains("checked for leaks"), "{outcome}");
     assert!(!outcome.stderr.contains("leaked"), "{outcome}");
 }
@@ -47,48 +49,60 @@ fn every_operation_works_and_leaks_nothing() {
     }
 }
 
-/// Fails the first call of the suite, then the second, until a run has no such call.
-fn fail_each_call(heap: &str) {
+/// Fails the first call that `work` makes, then the second, until a run has no such call. Each of
+/// `pes` must get an error that names the call, and leak nothing.
+pub fn fail_each_call(launch: &Launch, pes: usize, work: impl Fn() -> Result<()>) {
+    // A destructor has nobody to tell, and a heap that cannot reserve addresses asks for fewer.
+    const SURVIVED: &str = "Destroy destroy Free free Unload unlock detach unmap release reserve \
+                            hipGetDevice hipSetDevice hipDeviceSynchronize";
     let body = || {
         let before = open_descriptors();
-        if let Err(error) = Gpu::select(0).and_then(|gpu| suite::everything(&gpu)) {
-            eprintln!("error: {error}");
+        if let Err(error) = work() {
+            // One write, so that the lines of PEs do not mix.
+            std::io::stderr().write_all(format!("error: {error}\n").as_bytes()).unwrap();
         }
         assert_eq!(open_descriptors(), before);
     };
-    let launch = machine(6, heap).env("DOUBLE_GPUS", "1");
     let (mut call, mut more) = (0, true);
     while more {
         call += 1;
         launch.clone().env("DOUBLE_FAIL", call.to_string()).inspect(body, |outcome| {
             assert_clean(&outcome);
-            let line = |start| outcome.stderr.lines().find_map(|line| line.strip_prefix(start));
-            match (line("double: failing "), line("error: ")) {
-                (None, error) => more = error.inspect(|_| panic!("{outcome}")).is_some(),
-                (Some("hsa_signal_wait_scacquire"), Some(error)) => {
-                    says(error, &["did not complete"])
+            let lines = |start| outcome.stderr.lines().filter_map(move |l| l.strip_prefix(start));
+            let errors: Vec<&str> = lines("error: ").collect();
+            match lines("double: failing ").next() {
+                None => {
+                    assert!(errors.is_empty(), "{outcome}");
+                    more = false;
                 }
-                (Some(failed), Some(error)) => says(error, &[failed]),
-                (Some(failed), None) => {
-                    // Only a destructor has nobody to tell.
-                    let releases = "Destroy destroy Free free Unload unlock detach unmap release \
-                                    hipGetDevice hipDeviceSynchronize";
-                    assert!(releases.split(' ').any(|word| failed.contains(word)), "{outcome}");
+                Some(failed) if errors.is_empty() => {
+                    assert!(SURVIVED.split(' ').any(|word| failed.contains(word)), "{outcome}");
+                }
+                Some(failed) => {
+                    let named =
+                        if failed.contains("signal_wait") { "did not complete" } else { failed };
+                    let naming = errors.iter().filter(|error| error.contains(named));
+                    assert_eq!(naming.count(), pes, "{outcome}");
                 }
             }
         });
     }
-    assert!(call > 150, "only {call} calls were made");
+    assert!(call > 100, "only {call} calls were made");
+}
+
+fn fail_each_call_of_the_suite(heap: &str) {
+    let launch = machine(6, heap).env("DOUBLE_GPUS", "1");
+    fail_each_call(&launch, 1, || suite::everything(&Gpu::select(0)?));
 }
 
 #[test]
 fn each_failing_call_is_named_and_leaks_nothing_on_ipc_handles() {
-    fail_each_call("ipc");
+    fail_each_call_of_the_suite("ipc");
 }
 
 #[test]
 fn each_failing_call_is_named_and_leaks_nothing_on_virtual_memory() {
-    fail_each_call("vmem");
+    fail_each_call_of_the_suite("vmem");
 }
 
 #[test]

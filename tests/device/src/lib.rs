@@ -3,4 +3,5 @@
 
 mod compilers;
 mod doubles;
+mod heaps;
 mod suite;

@@ -1,0 +1,104 @@
+//! The symmetric heap across processes on the AMD doubles, on both kinds of handle.
+
+use oxshmem::raw::{Call, Runtime, Tag};
+use oxshmem::{Job, Result};
+use oxshmem_device::Gpu;
+use oxshmem_harness::Launch;
+
+use crate::doubles::{assert_clean, fail_each_call};
+
+const HEAPS: [&str; 2] = ["ipc", "vmem"];
+
+fn job(pes: usize, heap: &str) -> Launch {
+    Launch::mapped(pes).on_doubles().env("OXSHMEM_AMD_HEAP", heap).env("DOUBLE_LEAKS", "1")
+}
+
+/// Grows a heap by each of `sizes`. Every PE writes to the end of each allocation on the PEs that
+/// `maps` says it reaches, and checks what the others wrote to its own.
+fn exchange(rt: &Runtime, sizes: &[usize], maps: impl Fn(usize, usize) -> bool) -> Result<()> {
+    let (me, pes, tag) = (rt.me(), rt.pes(), Tag::new(Call::OpenHeap, 0, 0));
+    let opened = Gpu::select(me).and_then(|gpu| Ok((gpu.backing()?, gpu)));
+    let (backing, gpu) = rt.world().agree(tag, opened)?;
+    let heap = rt.open_heap(backing)?;
+    for &bytes in sizes {
+        let words = heap.alloc(rt, bytes, 8, true)?.after(bytes - 8 * pes);
+        let word = |from: usize, to: usize| (bytes + from * 100 + to) as u64;
+        let written = (0..pes).try_for_each(|pe| {
+            let mapped = rt.segment(words).mapped(words.offset() + 8 * me, pe);
+            assert_eq!(mapped.is_some(), maps(me, pe), "from PE {me} to PE {pe}");
+            let value = word(me, pe);
+            let from = (&raw const value).expose_provenance();
+            // SAFETY: the word is within the allocation.
+            mapped.map_or(Ok(()), |to| unsafe { gpu.copy(to.addr(), from, 8) })
+        });
+        rt.world().agree(tag, written)?;
+        let mut seen = vec![1u64; pes];
+        let to = seen.as_mut_ptr().expose_provenance();
+        // SAFETY: both ranges hold a word for each PE.
+        rt.world().agree(tag, unsafe { gpu.copy(to, rt.local_address(words), 8 * pes) })?;
+        let expected = (0..pes).map(|pe| if maps(pe, me) { word(pe, me) } else { 0 });
+        assert_eq!(seen, expected.collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+fn in_job(body: impl FnOnce(&Runtime) -> Result<()>) -> Result<()> {
+    let job = Job::join().unwrap();
+    let result = body(job.runtime());
+    job.finish().unwrap();
+    result
+}
+
+#[test]
+fn a_heap_grows_on_eight_gpus_of_which_some_are_hidden_or_unreachable() {
+    type Maps = fn(usize, usize) -> bool;
+    let cases: [(&str, &str, Maps, &str); 3] = [
+        ("DOUBLE_HIDDEN", "", |_, _| true, ""),
+        ("DOUBLE_HIDDEN", "others", |from, to| from == to, "unset ROCR_VISIBLE_DEVICES"),
+        (
+            "DOUBLE_UNREACHABLE",
+            "2,7",
+            |from, to| from == to || (from % 5 != 2 && to % 5 != 2),
+            "XGMI",
+        ),
+    ];
+    for heap in HEAPS {
+        for (name, value, maps, fix) in cases {
+            let body = || in_job(|rt| exchange(rt, &[4096, 3 << 20, 9 << 20], maps)).unwrap();
+            job(8, heap).env(name, value).inspect(body, |outcome| {
+                assert_clean(&outcome);
+                let warnings = outcome.stderr.matches("oxshmem: warning").count();
+                assert_eq!(warnings, usize::from(!fix.is_empty()), "{outcome}");
+                assert!(outcome.stderr.contains(fix), "{outcome}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_heap_that_runs_out_on_every_pe_stays_usable() {
+    for heap in HEAPS {
+        let body = |rt: &Runtime| {
+            let heap = rt.open_heap(Gpu::select(rt.me())?.backing()?)?;
+            let error = heap.alloc(rt, 5 << 30, 8, false).unwrap_err();
+            assert_eq!(error.kind(), oxshmem::ErrorKind::OutOfMemory, "{error}");
+            heap.alloc(rt, 4096, 8, true).map(drop)
+        };
+        job(3, heap).inspect(|| in_job(body).unwrap(), |outcome| assert_clean(&outcome));
+    }
+}
+
+fn fail_each_call_of_one_pe(heap: &str) {
+    let launch = job(2, heap).env("DOUBLE_GPUS", "2").env("DOUBLE_FAIL_RANK", "1");
+    fail_each_call(&launch, 2, || in_job(|rt| exchange(rt, &[4096, 3 << 20], |_, _| true)));
+}
+
+#[test]
+fn each_failing_call_is_an_error_on_every_pe_on_ipc_handles() {
+    fail_each_call_of_one_pe("ipc");
+}
+
+#[test]
+fn each_failing_call_is_an_error_on_every_pe_on_virtual_memory() {
+    fail_each_call_of_one_pe("vmem");
+}
