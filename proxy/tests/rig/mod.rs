@@ -59,7 +59,7 @@ impl Reach {
         if let Self::Mpi(transport) = self {
             // Debian's Open MPI 4 has no windows between hosts, which `tests/network.rs` covers.
             let old = Network::library().is_some_and(|name| name.starts_with("Open MPI v4"));
-            if transport == "windows" && old && std::env::var_os("HARNESS_HOSTS").is_some() {
+            if transport == "windows" && old && oxshmem_harness::on_test_hosts() {
                 return;
             }
             return oxshmem_harness::Launch::mpirun(pes).env("OXSHMEM_TRANSPORT", transport).run(

@@ -14,7 +14,7 @@ use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::time::Duration;
 
-pub use mpi::mpirun;
+pub use mpi::{mpirun, on_test_hosts};
 pub use process::{Outcome, Running};
 
 /// Names the launch, counted within its test, whose PE this process is.
@@ -56,6 +56,11 @@ impl Launch {
         Self::mpirun(pes).env("OXSHMEM_PES_PER_NODE", per_node.to_string())
     }
 
+    /// A job that spans nodes: [test hosts](on_test_hosts), or else pretend nodes of one or two PEs.
+    pub fn across(pes: usize) -> Self {
+        if on_test_hosts() { Self::mpirun(pes) } else { Self::nodes(pes, pes.div_ceil(2).min(2)) }
+    }
+
     /// A job of `pes` that `command` starts, given the program and its arguments.
     pub fn through(pes: usize, command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self {
@@ -65,7 +70,11 @@ impl Launch {
     }
 
     /// A job for each route: mapped, and with `mpi` also one PE a node and, from three PEs, two.
+    /// [On test hosts](on_test_hosts), the one job that spans them.
     pub fn routes(pes: usize, mpi: bool) -> Vec<Self> {
+        if mpi && on_test_hosts() {
+            return vec![Self::mpirun(pes)];
+        }
         let per_node = [1, 2].into_iter().filter(|per_node| mpi && *per_node < pes);
         std::iter::once(Self::mapped(pes)).chain(per_node.map(|k| Self::nodes(pes, k))).collect()
     }
