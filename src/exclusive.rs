@@ -89,6 +89,7 @@ impl World<'_> {
             addresses.push(addr);
         });
         ours?;
+        rt.drain_gpu()?;
         rt.barrier(Tag::new(Call::Exclusive, addresses[0].0, hash(&addresses)))?;
         let phase = Phase(rt);
         // SAFETY: the tag shows that every PE holds these same arrays by `&mut`, with nothing in

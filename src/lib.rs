@@ -33,6 +33,8 @@ mod array;
 mod atomic;
 mod ctx;
 mod exclusive;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod heap;
 mod job;
 mod join;

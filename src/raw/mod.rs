@@ -6,6 +6,8 @@ mod context;
 mod control;
 mod group;
 mod monitor;
+#[cfg(not(feature = "gpu"))]
+mod no_gpu;
 mod runtime;
 mod tag;
 mod wait;

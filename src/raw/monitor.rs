@@ -91,6 +91,7 @@ impl Runtime {
     /// Ends the job for every other PE, and leaves this process to report and exit by itself.
     pub fn fail(&self, why: impl std::fmt::Display) {
         Network::abandon();
+        self.stop_kernels();
         self.monitor.lock().take();
         if decide(&self.control, 1) && self.pes() > 1 {
             eprintln!("oxshmem: PE {} ends the job: {why}", self.me());

@@ -34,6 +34,8 @@ pub struct Runtime {
     pub(super) monitor: Mutex<Option<Monitor>>,
     /// The route to memory that the CPU cannot load.
     pub proxy: Proxy,
+    #[cfg(feature = "gpu")]
+    pub(crate) accelerator: OnceLock<Result<crate::gpu::RawGpu>>,
     host: OnceLock<RawHeap>,
     gpu: OnceLock<RawHeap>,
     pub(super) control: Arc<Control>,
@@ -102,6 +104,8 @@ impl Runtime {
             monitor: Mutex::new(Some(monitor)),
             // SAFETY: the proxy is dropped before the heaps and the control segment.
             proxy: unsafe { Proxy::start(config) }?,
+            #[cfg(feature = "gpu")]
+            accelerator: OnceLock::new(),
             host: OnceLock::new(),
             gpu: OnceLock::new(),
             world: GroupState::new(&placement, bases, 0, (0..pes).collect()),
@@ -125,7 +129,7 @@ impl Runtime {
     #[track_caller]
     pub fn finish(&self) -> Result<()> {
         self.check_running()?;
-        let met = self.barrier(Tag::new(Call::Finish, 0, 0));
+        let met = self.drain_gpu().and_then(|()| self.barrier(Tag::new(Call::Finish, 0, 0)));
         self.ended.store(true, Ordering::Relaxed);
         met.inspect_err(|error| self.fail(error))?;
         self.proxy.shutdown();
@@ -198,7 +202,7 @@ impl Runtime {
     pub fn announce(&self, segment: &Segment) -> Result<()> {
         let tag = Tag::new(Call::Announce, segment.id().into(), 0);
         self.barrier(tag)?;
-        self.world().agree(tag, self.proxy.segment_grew(segment.id()))
+        self.world().agree(tag, self.proxy.segment_grew(segment.id()).and(self.tell_kernels()))
     }
 
     /// Waits until the earlier operations of every context of this PE are complete.
@@ -207,6 +211,7 @@ impl Runtime {
     pub fn quiet_all(&self) -> Result<()> {
         if self.proxy.is_active() {
             atomic::fence(Ordering::SeqCst);
+            self.settle_kernels()?;
             self.complete(&self.proxy.quiet(None, None)?, || "a quiet of all its contexts".into());
         }
         Ok(())

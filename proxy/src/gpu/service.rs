@@ -98,6 +98,13 @@ impl Service {
         self.shared.table.publish()
     }
 
+    /// Ends the proxy's nap before a launch, if the kernel is likely to need it.
+    pub fn expect_requests(&self, proxy: &Proxy) {
+        if self.shared.table.has_remote_pes() {
+            proxy.wake();
+        }
+    }
+
     /// Sets the pointer that kernels find in `State::teams`.
     pub fn set_teams(&self, address: usize) -> Result<()> {
         self.shared.table.write(offset_of!(State, teams), address)
@@ -129,7 +136,7 @@ impl Service {
     pub fn settle(
         &self,
         proxy: &Proxy,
-        mut wait: impl FnMut(&mut dyn FnMut() -> bool) -> Result<()>,
+        mut wait: impl FnMut(&mut dyn FnMut() -> bool),
     ) -> Result<()> {
         self.check()?;
         // With every GPU mapped, kernels complete what little they ask for by themselves.
@@ -139,12 +146,12 @@ impl Service {
         let (tickets, mut quiets) = (self.shared.table.tickets()?, Vec::new());
         for ring in (0..RINGS).filter(|ring| self.settled[*ring].load(Acquire) < tickets[*ring]) {
             let consumed = self.shared.ring(ring).consumed;
-            wait(&mut || consumed.load(Acquire) >= tickets[ring] || self.check().is_err())?;
+            wait(&mut || consumed.load(Acquire) >= tickets[ring] || self.check().is_err());
             self.check()?;
             quiets.push((ring, proxy.quiet(Some(channel(ring)), None)?));
         }
         for (ring, quiet) in quiets {
-            wait(&mut || proxy.is_done(&quiet))?;
+            wait(&mut || proxy.is_done(&quiet));
             self.settled[ring].fetch_max(tickets[ring], Release);
         }
         Ok(())

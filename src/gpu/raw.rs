@@ -1,0 +1,166 @@
+//! A job's GPU, untyped: opening it, draining it, and freeing beside kernels that run.
+
+use std::sync::Arc;
+
+use oxshmem_core::segment::{Addr, MemoryKind};
+use oxshmem_core::{Result, error};
+use oxshmem_device::{Gpu, Priority, Stream};
+use oxshmem_proxy::gpu::{Checker, Service};
+use parking_lot::Mutex;
+
+use crate::raw::{Call, Runtime, Tag};
+
+/// One PE's GPU. It is no part of the public interface.
+pub struct RawGpu {
+    /// What has been dropped while a kernel ran. It goes first, since freeing it waits for kernels.
+    retired: Mutex<Vec<Box<dyn Send>>>,
+    /// The streams that we made, until they are both dropped and idle.
+    streams: Mutex<Vec<Arc<Stream>>>,
+    /// Serves its kernels.
+    pub service: Service,
+    /// Its runtime.
+    pub device: Gpu,
+}
+
+impl RawGpu {
+    pub(super) fn new_stream(&self) -> Result<Arc<Stream>> {
+        let stream = Arc::new(self.device.stream(Priority::Normal)?);
+        let mut streams = self.streams.lock();
+        streams.retain(|stream| Arc::strong_count(stream) > 1 || is_busy(stream));
+        streams.push(Arc::clone(&stream));
+        Ok(stream)
+    }
+
+    /// Drops `resource` once our streams are idle. Freeing waits for every kernel, and a kernel may be
+    /// waiting for another PE, or for this thread.
+    pub(super) fn retire(&self, resource: impl Send + 'static) {
+        self.retired.lock().push(Box::new(resource));
+        self.collect();
+    }
+
+    pub(super) fn collect(&self) {
+        let mut retired = self.retired.lock();
+        if !retired.is_empty() && !self.streams.lock().iter().any(|stream| is_busy(stream)) {
+            retired.clear();
+        }
+    }
+}
+
+/// A stream that has failed runs nothing more. One that captures must not be asked.
+fn is_busy(stream: &Stream) -> bool {
+    stream.is_capturing() == Ok(true) || stream.is_done() == Ok(false)
+}
+
+impl Runtime {
+    /// Collective the first time: opens this PE's GPU and its heap.
+    #[track_caller]
+    pub fn open_gpu(self: &Arc<Self>) -> Result<&RawGpu> {
+        self.check_running()?;
+        let opened = match self.accelerator.get() {
+            Some(opened) => opened,
+            None => {
+                let opened = self.attach_gpu();
+                self.accelerator.get_or_init(|| opened)
+            }
+        };
+        opened.as_ref().map_err(Clone::clone)
+    }
+
+    /// This PE's GPU, if it is open.
+    #[inline]
+    pub fn gpu(&self) -> Option<&RawGpu> {
+        self.accelerator.get()?.as_ref().ok()
+    }
+
+    /// The GPU of a job from which a handle to it was made.
+    pub(super) fn opened_gpu(&self) -> &RawGpu {
+        self.gpu().expect("a handle comes from an open GPU")
+    }
+
+    #[track_caller]
+    fn attach_gpu(self: &Arc<Self>) -> Result<RawGpu> {
+        let tag = Tag::new(Call::OpenHeap, MemoryKind::Gpu as u64, 0);
+        let device = Gpu::select(self.placement.node_rank());
+        let with_backing = device.and_then(|device| Ok((device.backing()?, device)));
+        let (backing, device) = self.world().agree(tag, with_backing)?;
+        let heap = self.open_heap(backing)?;
+        // A first chunk shows which PEs are mapped, and where.
+        let first = heap.alloc(self, 0, 1, false)?;
+        heap.free(self, first)?;
+        let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
+        let service = Service::attach(&self.proxy, &device, segments, self.me(), checker);
+        let service = self.world().agree(tag, service)?;
+        Ok(RawGpu { retired: Mutex::default(), streams: Mutex::default(), service, device })
+    }
+
+    fn kernel_checker(self: &Arc<Self>) -> Option<Checker> {
+        self.settings.check.filter(|check| *check)?;
+        let (rt, host) = (Arc::downgrade(self), self.heap(MemoryKind::Host)?.reserved_segment());
+        Some(Box::new(move |addr: Addr, len| {
+            let Some(rt) = rt.upgrade() else { return Ok(()) };
+            let (kind, pointer) = (rt.segment(addr).kind(), rt.local_address(addr));
+            // Any other host segment holds a program's globals, whose bounds are not known.
+            let in_heap = kind == MemoryKind::Gpu || Some(addr.segment()) == host;
+            let Some(heap) = rt.heap(kind).filter(|_| in_heap) else { return Ok(()) };
+            match heap.find(addr) {
+                Some((start, bytes)) if addr.after(len) <= start.after(bytes) => Ok(()),
+                Some((start, bytes)) => Err(error!(
+                    OutOfBounds,
+                    "{len} bytes at offset {} run past the end of an allocation of {bytes} bytes",
+                    addr.offset() - start.offset()
+                )),
+                None => Err(error!(
+                    OutOfBounds,
+                    "{pointer:#x} is in no live allocation: it was freed, or lies past the end of one"
+                )),
+            }
+        }))
+    }
+
+    /// Tells kernels that a heap has grown.
+    pub(crate) fn tell_kernels(&self) -> Result<()> {
+        self.gpu().map_or(Ok(()), |gpu| gpu.service.publish())
+    }
+
+    /// Completes what kernels have issued, those that have ended too.
+    #[track_caller]
+    pub fn settle_kernels(&self) -> Result<()> {
+        let Some(gpu) = self.gpu() else { return Ok(()) };
+        gpu.service.settle(&self.proxy, |done| {
+            self.wait(done, || "the operations of its kernels to complete".into());
+        })
+    }
+
+    /// Waits for what is queued on `stream`, and serves other PEs meanwhile.
+    #[track_caller]
+    pub fn wait_for_stream(&self, stream: &Stream) -> Result<()> {
+        let what = || {
+            let waits = self.gpu().map_or(Vec::new(), |gpu| gpu.service.waits());
+            let first = waits.first().map_or(String::new(), |wait| format!(", where {wait}"));
+            format!("a GPU stream{first}")
+        };
+        self.wait_for(|| Some(stream.is_done()).filter(|done| *done != Ok(false)), what).map(drop)
+    }
+
+    /// Waits for all of this process's work on the GPU, and completes what it has issued.
+    #[track_caller]
+    pub fn drain_gpu(&self) -> Result<()> {
+        let Some(gpu) = self.gpu() else { return Ok(()) };
+        self.check_running()?;
+        // Ours first, since a long wait for those is reported.
+        let streams = gpu.streams.lock().clone();
+        for stream in &streams {
+            self.wait_for_stream(stream)?;
+        }
+        gpu.device.synchronize()?;
+        gpu.collect();
+        self.settle_kernels()
+    }
+
+    /// Ends every thread of a kernel that waits in a call of ours, since the job has failed.
+    pub fn stop_kernels(&self) {
+        if let Some(gpu) = self.gpu() {
+            gpu.service.fail(&error!(Ended, "the job has failed"));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Queues of GPU work.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use oxshmem_core::Result;
+
+use super::Gpu;
+use crate::raw::Runtime;
+
+/// A queue of GPU work that runs in order. Dropping it waits for nothing, and cancels nothing.
+pub struct Stream<'job> {
+    pub(super) raw: Arc<oxshmem_device::Stream>,
+    pub(super) rt: Arc<Runtime>,
+    marker: PhantomData<&'job ()>,
+}
+
+impl<'job> Gpu<'_, 'job> {
+    /// Creates a stream that does not synchronize with the default stream.
+    pub fn stream(&self) -> Result<Stream<'job>> {
+        self.raw.new_stream().map(|raw| self.wrap(raw))
+    }
+
+    /// Uses the program's own `hipStream_t` or `cudaStream_t`. Null is the default stream.
+    ///
+    /// # Safety
+    /// The stream belongs to this GPU's primary context, and outlives the result.
+    pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Stream<'job> {
+        // SAFETY: passed on to the caller.
+        self.wrap(Arc::new(unsafe { self.raw.device.borrow_stream(raw) }))
+    }
+
+    fn wrap(&self, raw: Arc<oxshmem_device::Stream>) -> Stream<'job> {
+        Stream { raw, rt: Arc::clone(self.world.runtime()), marker: PhantomData }
+    }
+}
+
+impl Stream<'_> {
+    /// Waits for all that is queued, and serves other PEs meanwhile. Then completes the operations that
+    /// kernels have left under way, as a quiet in each would have.
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        self.rt.check_running()?;
+        self.rt.wait_for_stream(&self.raw)?;
+        self.rt.opened_gpu().collect();
+        self.rt.settle_kernels()
+    }
+
+    /// Whether all that was queued has run.
+    pub fn is_done(&self) -> Result<bool> {
+        self.rt.progress();
+        self.raw.is_done()
+    }
+
+    /// The `hipStream_t` or `cudaStream_t`, for other libraries.
+    pub fn as_ptr(&self) -> *mut c_void {
+        self.raw.raw()
+    }
+
+    /// The untyped layer, which is no part of the public interface.
+    #[doc(hidden)]
+    pub fn raw(&self) -> &oxshmem_device::Stream {
+        &self.raw
+    }
+}
+
+impl std::fmt::Debug for Stream<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.raw.fmt(f)
+    }
+}
