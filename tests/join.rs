@@ -1,0 +1,187 @@
+//! Every way of joining a job, and the ways in which that fails.
+
+mod common;
+
+use common::{Launch, assert_error, in_job};
+use oxshmem::{Array, Cmp, Error, ErrorKind, Job, Result, World};
+
+/// Checks that the job has `pes` that all reach each other.
+fn assert_whole(world: &World<'_>, pes: usize) -> Result<()> {
+    assert_eq!(world.pes(), pes);
+    let (seen, ctx) = (world.atomic(0u64)?, world.ctx()?);
+    (0..pes).try_for_each(|pe| ctx.atomic_or(&seen, 1 << world.pe(), pe))?;
+    seen.wait_until(Cmp::Eq, (1 << pes) - 1).map(drop)
+}
+
+/// Starts `pes` processes from a shell, each with `$i` as its rank in `variables`.
+fn by_shell(pes: usize, variables: &str) -> Launch {
+    let start = format!(
+        "for i in $(seq 0 {}); do env {variables} \"$@\" & pids=\"$pids $!\"; done",
+        pes - 1
+    );
+    let script =
+        format!("{start}; for pid in $pids; do wait $pid || failed=1; done; exit ${{failed:-0}}");
+    Launch::through(pes, ["sh", "-c", &script, "sh"])
+}
+
+fn rank() -> usize {
+    std::env::var("RANK").unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_process_with_no_launcher_is_a_job_of_one() {
+    in_job(&by_shell(1, ""), |world| assert_whole(world, 1));
+    // A batch script's own process is no step of the four tasks that it was granted.
+    in_job(&by_shell(1, "SLURM_JOB_ID=1 SLURM_PROCID=0 SLURM_NTASKS=4"), |world| {
+        assert_whole(world, 1)
+    });
+}
+
+#[test]
+fn one_node_under_open_mpi_or_mpich_needs_no_mpi() {
+    for mpirun in ["mpirun.openmpi", "mpiexec.hydra"] {
+        in_job(&Launch::through(3, [mpirun, "-n", "3"]), |world| {
+            assert!(!oxshmem::raw::Network::is_initialized());
+            assert_whole(world, 3)
+        });
+    }
+}
+
+#[test]
+fn a_slurm_step_on_one_node_is_one_job() {
+    let step = "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_PROCID=$i SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=1";
+    in_job(&by_shell(3, step), |world| assert_whole(world, 3));
+}
+
+#[test]
+fn ranks_that_cannot_reach_each_other_are_refused() {
+    let step = "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_PROCID=$i SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2";
+    let launch = by_shell(2, step).env("OMPI_MCA_ess", "singleton");
+    launch.inspect(|| drop(Job::join().unwrap()), |outcome| outcome.assert_failed_with(&["srun"]));
+    Launch::mapped(2)
+        .env("OXSHMEM_PES_PER_NODE", "1")
+        .run(|| assert_error(Job::join(), ErrorKind::Launch, &["mpirun"]));
+}
+
+#[test]
+#[cfg(feature = "mpi")]
+fn another_mpis_launcher_is_refused_rather_than_run_as_single_ranks() {
+    let open_mpi = oxshmem::raw::Network::library().unwrap().contains("Open MPI");
+    let foreign = if open_mpi { "mpiexec.hydra" } else { "mpirun.openmpi" };
+    Launch::through(2, [foreign, "-n", "2"]).env("OXSHMEM_PES_PER_NODE", "1").inspect(
+        || drop(Job::join().unwrap()),
+        |outcome| outcome.assert_failed_with(&["of 2", "sees rank 0 of 1", "own mpirun"]),
+    );
+}
+
+#[test]
+#[cfg(feature = "mpi")]
+fn a_programs_own_communicator_becomes_a_job_and_stays_its_own() {
+    use mpi::traits::{Communicator, CommunicatorCollectives};
+    for launch in [Launch::mpirun(4), Launch::nodes(4, 1)] {
+        launch.run(|| {
+            let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
+            let all = universe.world();
+            let half =
+                all.split_by_color(mpi::topology::Color::with_value(all.rank() % 2)).unwrap();
+            let job = Job::from_communicator(&half).unwrap();
+            assert_eq!(job.pe(), half.rank() as usize);
+            assert_whole(&job, 2).unwrap();
+            job.finish().unwrap();
+            all.barrier();
+        });
+    }
+}
+
+#[test]
+fn a_token_joins_processes_that_no_launcher_knows() {
+    by_shell(3, "RANK=$i").env("TOKEN", Job::new_token().unwrap()).run(|| {
+        let token = std::env::var("TOKEN").unwrap();
+        assert_error(Job::from_token(3, 3, &token), ErrorKind::InvalidPe, &["rank 3"]);
+        let job = Job::from_token(rank(), 3, &token).unwrap();
+        assert_eq!(job.pe(), rank());
+        assert_whole(&job, 3).unwrap();
+    });
+}
+
+#[test]
+fn absent_and_doubled_ranks_are_named() {
+    let launch = by_shell(1, "").env("OXSHMEM_JOIN_SECONDS", "0.2");
+    launch.run(|| {
+        let token = Job::new_token().unwrap();
+        assert_error(
+            Job::from_token(0, 3, &token),
+            ErrorKind::Launch,
+            &["PEs [1, 2] did not join"],
+        );
+        assert_error(Job::from_token(1, 3, &token), ErrorKind::Launch, &["PEs [0] did not join"]);
+    });
+    by_shell(3, "RANK=$i").env("TOKEN", Job::new_token().unwrap()).run(|| {
+        let joined = Job::from_token(rank().min(1), 3, &std::env::var("TOKEN").unwrap());
+        let words = if rank() == 0 { "two processes joined as PE 1" } else { "PE 0 gave up" };
+        assert_error(joined, ErrorKind::Launch, &[words]);
+    });
+}
+
+#[test]
+fn a_malformed_variable_is_named() {
+    for (name, value) in [
+        ("OXSHMEM_HEAP_SIZE", "abc"),
+        ("OXSHMEM_HEAP_SIZE", "99999999999t"),
+        ("OXSHMEM_PES_PER_NODE", "0"),
+        ("OXSHMEM_STALL_SECONDS", "-1"),
+        ("OXSHMEM_CHECK", "maybe"),
+        ("OXSHMEM_RANK", "first"),
+    ] {
+        by_shell(1, "")
+            .env(name, value)
+            .run(|| assert_error(Job::join(), ErrorKind::Setting, &[name, value]));
+    }
+}
+
+#[test]
+fn a_library_keeps_its_job_in_a_struct_and_can_start_another() {
+    struct Solver {
+        grid: Array<'static, u32>,
+        job: Job,
+    }
+    for launch in Launch::routes(2, cfg!(feature = "mpi")) {
+        launch.run(|| {
+            let job = Job::join().unwrap();
+            let solver = Solver { grid: job.alloc(4).unwrap(), job };
+            let (ctx, other) = (solver.job.ctx().unwrap(), solver.job.ring(1));
+            let near = solver.job.is_on_node(other);
+            ctx.put(&solver.grid, &[7; 4], other).unwrap();
+            drop(solver.job);
+            assert_eq!(solver.grid.to_vec().unwrap(), [7; 4]);
+            if !near {
+                assert_error(ctx.get_value(&solver.grid, 0, other), ErrorKind::Ended, &[]);
+            }
+            oxshmem::run(|world| {
+                if !near {
+                    let foreign = world.ctx()?.get_value(&solver.grid, 0, other);
+                    assert_error(foreign, ErrorKind::InvalidArgument, &["another job"]);
+                }
+                assert_whole(world, 2)
+            })
+            .unwrap();
+        });
+    }
+}
+
+#[test]
+fn one_pes_error_ends_the_others_and_is_shown() {
+    for launch in Launch::routes(2, cfg!(feature = "mpi")) {
+        let body = |world: &World<'_>| {
+            let never = world.atomic(0u32)?;
+            if world.pe() == 1 {
+                return Err(Error::new(ErrorKind::Other, "no input file"));
+            }
+            never.wait_until(Cmp::Eq, 1).map(drop)
+        };
+        launch.inspect(
+            || oxshmem::run(body).unwrap(),
+            |outcome| outcome.assert_failed_with(&["PE 1", "no input file"]),
+        );
+    }
+}
