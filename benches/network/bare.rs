@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use mpi::ffi::*;
 
-use super::{BULK_BYTES, MEDIUM_BYTES, WORDS, gigabytes_per_second, report, scatter, time};
+use super::{BULK_BYTES, MEDIUM_BYTES, gigabytes_per_second, report, scatter, time};
 
 const WORK: c_int = 0;
 const STOP: c_int = 1;
@@ -76,7 +76,7 @@ unsafe fn measure_puts(window: MPI_Win, source: &[u64]) {
             });
             batch as f64 / micros
         };
-        report("MPI_Put 8 B", [64, 1024, WORDS / 4].map(rate).into_iter().fold(0.0, f64::max));
+        report("MPI_Put 8 B", [64, 1024, 8192].map(rate).into_iter().fold(0.0, f64::max));
         for (name, len) in SIZES {
             let micros = time(|| _ = (put(0, len), MPI_Win_flush(1, window)));
             report(&format!("MPI_Put {name}"), gigabytes_per_second(len, micros));

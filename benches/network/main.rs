@@ -15,8 +15,8 @@ use oxshmem_harness::Launch;
 const BULK_BYTES: usize = 4 << 20;
 const MEDIUM_BYTES: usize = 64 << 10;
 /// Small puts go to this many words, each once in a pass.
-const WORDS: usize = 1 << 15;
-const ROUNDS: usize = 3;
+const WORDS: usize = 1 << 17;
+const ROUNDS: usize = 5;
 
 /// Our measure, its unit, and the bare measures whose best is its limit.
 const ROWS: &[(&str, &str, &[&str])] = &[

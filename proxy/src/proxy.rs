@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oxshmem_core::segment::{MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::engine::{Engine, Turn};
 use crate::link::{Buffers, Links};
@@ -159,33 +159,25 @@ impl Proxy {
     ///
     /// # Safety
     /// The operation's local memory is valid until its ticket is done, or the proxy is gone.
-    #[inline(always)]
     pub unsafe fn submit(&self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {
         let mut engine = self.shared.engine.lock();
         // SAFETY: the caller's promise.
-        unsafe {
-            if engine.append(ch, pe, op) {
-                return Ok(Some(Ticket::DONE));
-            }
-            self.submit_slowly(engine, ch, pe, *op)
-        }
-    }
-
-    /// # Safety
-    /// As for [`Proxy::submit`].
-    #[inline(never)]
-    unsafe fn submit_slowly(
-        &self,
-        mut engine: MutexGuard<'_, Engine>,
-        ch: Channel,
-        pe: usize,
-        op: Op,
-    ) -> Result<Option<Ticket>> {
-        // SAFETY: the caller's promise.
-        let submitted = unsafe { engine.submit(ch, pe, &op) }
+        let submitted = unsafe { engine.submit(ch, pe, op) }
             .and_then(|ticket| engine.send_if_lone().map(|()| ticket));
         drop(engine);
         submitted.inspect_err(|error| self.fail_if_broken(error))
+    }
+
+    /// A short cut for [`submit`](Self::submit): adds a put of up to eight bytes, or an atomic that
+    /// fetches nothing, to a batch that is open. If it gives `false` it has done nothing.
+    ///
+    /// # Safety
+    /// A put's source is readable.
+    #[inline(always)]
+    pub unsafe fn append(&self, ch: Channel, pe: usize, op: &Op) -> bool {
+        let small = matches!(op, Op::Put { len: ..=8, .. } | Op::Atomic { result: None, .. });
+        // SAFETY: the caller's promise.
+        small && unsafe { self.shared.engine.lock().append(ch, pe, op) }
     }
 
     /// A bad argument changes nothing, but a refusal by MPI or the GPU may leave a transfer half begun

@@ -114,16 +114,10 @@ impl Context<'_> {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn put_value<T: Copy>(self, to: Place<'_>, value: T, pe: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the place, and a blocking put is done with `spilled`.
+        // SAFETY: the caller vouches for the place.
         unsafe {
             let Some(target) = to.direct(pe) else {
-                let mut spilled = value;
-                let op = Op::Put {
-                    to: to.addr,
-                    from: Local::host((&raw mut spilled).cast()),
-                    len: size_of::<T>(),
-                };
-                return self.send(to.rt, pe, &op, Completion::Blocking);
+                return self.send_value(to.rt, pe, to.addr, value);
             };
             copy::write(target.cast(), value);
         }
@@ -158,12 +152,7 @@ impl Context<'_> {
         // SAFETY: the caller vouches for the word.
         unsafe {
             let Some(word) = at.direct(pe) else {
-                return self.send(
-                    at.rt,
-                    pe,
-                    &Op::Atomic { at: at.addr, amo, result: None },
-                    Completion::Deferred,
-                );
+                return self.send_atomic(at.rt, pe, at.addr, amo);
             };
             amo.apply(word);
         }
@@ -305,6 +294,55 @@ impl Context<'_> {
     #[inline(never)]
     #[track_caller]
     unsafe fn send(self, owner: &Runtime, pe: usize, op: &Op, when: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.send_inline(owner, pe, op, when) }
+    }
+
+    /// [`send`](Self::send), compiled for one size of put, as the next is for atomics.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn send_value<T>(
+        self,
+        owner: &Runtime,
+        pe: usize,
+        to: Addr,
+        mut value: T,
+    ) -> Result<()> {
+        let op = Op::Put { to, from: Local::host((&raw mut value).cast()), len: size_of::<T>() };
+        // SAFETY: a blocking put is done with `value` when it returns.
+        unsafe { self.send_inline(owner, pe, &op, Completion::Blocking) }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn send_atomic(self, owner: &Runtime, pe: usize, at: Addr, amo: Amo) -> Result<()> {
+        let op = Op::Atomic { at, amo, result: None };
+        // SAFETY: it has no local memory.
+        unsafe { self.send_inline(owner, pe, &op, Completion::Deferred) }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn send_inline(
+        self,
+        owner: &Runtime,
+        pe: usize,
+        op: &Op,
+        when: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. Whatever opened the batch has checked and noted the PE.
+        unsafe {
+            if !std::ptr::eq(self.rt, owner) || !self.rt.proxy.append(self.lane.channel, pe, op) {
+                return self.submit(owner, pe, &{ *op }, when);
+            }
+        }
+        self.lane.dirty.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn submit(self, owner: &Runtime, pe: usize, op: &Op, when: Completion) -> Result<()> {
         let Self { rt, lane } = self;
         rt.check_same_job(owner)?;
         rt.check_pe(pe)?;

@@ -151,6 +151,10 @@ impl Pe {
     /// As for [`Proxy::submit`].
     #[track_caller]
     pub unsafe fn submit(&self, ch: Channel, pe: usize, op: Op) -> Ticket {
+        // SAFETY: the caller's promise.
+        if unsafe { self.proxy.append(ch, pe, &op) } {
+            return Ticket::DONE;
+        }
         let mut ticket = None;
         self.until(|| {
             // SAFETY: the caller's promise.
