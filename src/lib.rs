@@ -43,6 +43,7 @@ mod memory;
 pub mod raw;
 mod team;
 mod view;
+mod watch;
 mod world;
 
 pub use allocate::Heap;

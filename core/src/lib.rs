@@ -7,6 +7,7 @@ pub mod copy;
 mod error;
 pub mod segment;
 pub mod settings;
+pub mod signals;
 pub mod size;
 
 pub use error::{Error, ErrorKind, Result};

@@ -23,7 +23,7 @@ const DRIVING_TURNS: u32 = 16;
 const DRIVING_PACE: Duration = Duration::from_micros(20);
 
 pub fn run(shared: &Shared) {
-    leave_signals_to_the_program();
+    oxshmem_core::signals::leave_to_the_program();
     if catch_unwind(AssertUnwindSafe(|| serve(shared))).is_err() {
         shared.fail(error!(Transport, "the proxy thread panicked"));
     }
@@ -55,18 +55,5 @@ fn serve(shared: &Shared) {
         } else {
             std::thread::park_timeout((quiet / 4).clamp(SHORTEST_NAP, LONGEST_NAP));
         }
-    }
-}
-
-/// A handler that ran here could wait for the engine that this thread holds.
-fn leave_signals_to_the_program() {
-    // SAFETY: the set is filled before it is read, and only this thread's mask changes.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigfillset(&mut signals);
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
-            libc::sigdelset(&mut signals, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
     }
 }

@@ -1,6 +1,5 @@
 //! Passing handles among the PEs of a node, through its leader.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use oxshmem_core::Result;
@@ -26,15 +25,6 @@ impl Node {
             rank: placement.node_rank(),
             size: placement.node.len(),
         })
-    }
-
-    /// Each connection: the index in the node at its other end, that process's id, and the socket.
-    pub fn links(&self) -> impl Iterator<Item = (usize, u32, BorrowedFd<'_>)> {
-        let first = usize::from(self.rank == 0);
-        self.sockets
-            .iter()
-            .enumerate()
-            .map(move |(i, socket)| (first + i, socket.pid, socket.as_fd()))
     }
 
     /// Gives every PE of the node the handle that the leader makes.

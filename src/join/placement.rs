@@ -120,6 +120,11 @@ impl Placement {
         self.leaders.get(pe) == Some(&self.leaders[self.me])
     }
 
+    /// Whether a parallel launcher is this process's keeper, which it should not outlive.
+    pub fn is_launched(&self) -> bool {
+        ["mpirun", "mpiexec", "srun"].iter().any(|name| self.launcher.ends_with(name))
+    }
+
     /// This PE's index in `node`.
     pub fn node_rank(&self) -> usize {
         self.node.partition_point(|pe| *pe < self.me)

@@ -16,8 +16,6 @@ use rustix::net::{
 #[derive(Debug)]
 pub(super) struct Socket {
     fd: OwnedFd,
-    /// The process at the other end.
-    pub pid: u32,
 }
 
 /// Starts every packet, so that an empty one differs from the end of the stream.
@@ -67,7 +65,7 @@ impl Socket {
         if status != 0 || peer.uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS);
         }
-        Ok(Self { fd, pid: peer.pid as u32 })
+        Ok(Self { fd })
     }
 
     pub fn send(&self, packet: &Handle) -> Result<(), Errno> {

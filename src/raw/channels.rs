@@ -37,6 +37,10 @@ impl Lane {
         Self::new(slot)
     }
 
+    pub fn is_teams(&self) -> bool {
+        usize::from(self.channel.0) < OWN
+    }
+
     pub fn of_runtime() -> Self {
         Self::new(OWN)
     }

@@ -16,7 +16,8 @@ use super::channels::Lane;
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub(crate) rt: &'a Runtime,
-    /// Where each PE's copy of the segment starts, or 0; empty if the CPU cannot load it.
+    /// Where each PE's copy of the segment starts, or 0; empty if the CPU cannot load it, or if
+    /// operations are observed.
     pub(crate) direct: &'a [usize],
     /// The address.
     pub addr: Addr,
@@ -26,7 +27,8 @@ impl<'a> Place<'a> {
     /// The place `offset` bytes into one of the runtime's segments.
     #[inline(always)]
     pub fn new(rt: &'a Runtime, segment: &'a Segment, offset: usize) -> Self {
-        let direct = if segment.kind() == MemoryKind::Host { segment.bases() } else { &[] };
+        let is_inline = segment.kind() == MemoryKind::Host && !rt.observed;
+        let direct = if is_inline { segment.bases() } else { &[] };
         Self { rt, direct, addr: Addr::new(segment.id(), offset) }
     }
 
@@ -40,6 +42,11 @@ impl<'a> Place<'a> {
     /// The pointer through which the CPU reaches `pe`'s copy, if it can.
     #[inline(always)]
     pub fn direct(self, pe: usize) -> Option<*mut u8> {
+        self.inline(pe).or_else(|| self.rt.observed.then(|| self.rt.mapped(self.addr, pe))?)
+    }
+
+    #[inline(always)]
+    fn inline(self, pe: usize) -> Option<*mut u8> {
         match self.direct.get(pe) {
             None | Some(0) => None,
             Some(base) => Some(std::ptr::with_exposed_provenance_mut(base + self.addr.offset())),
@@ -81,7 +88,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
-            match to.direct(pe) {
+            match to.inline(pe) {
                 Some(target) if from.kind == MemoryKind::Host => copy(target, from.ptr, len),
                 _ => return self.send(to.rt, pe, &Op::Put { to: to.addr, from, len }, when),
             }
@@ -102,7 +109,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
-            match from.direct(pe) {
+            match from.inline(pe) {
                 Some(source) if to.kind == MemoryKind::Host => copy(to.ptr, source, len),
                 _ => return self.send(from.rt, pe, &Op::Get { to, from: from.addr, len }, when),
             }
@@ -116,7 +123,7 @@ impl Context<'_> {
     pub unsafe fn put_value<T: Copy>(self, to: Place<'_>, value: T, pe: usize) -> Result<()> {
         // SAFETY: the caller vouches for the place.
         unsafe {
-            let Some(target) = to.direct(pe) else {
+            let Some(target) = to.inline(pe) else {
                 return self.send_value(to.rt, pe, to.addr, value);
             };
             copy::write(target.cast(), value);
@@ -130,7 +137,7 @@ impl Context<'_> {
     pub unsafe fn get_value<T: Copy>(self, from: Place<'_>, pe: usize) -> Result<T> {
         // SAFETY: the caller vouches for the place, and a blocking get has filled `value`.
         unsafe {
-            let Some(source) = from.direct(pe) else {
+            let Some(source) = from.inline(pe) else {
                 let mut value = std::mem::MaybeUninit::<T>::zeroed();
                 let op = Op::Get {
                     to: Local::host(value.as_mut_ptr().cast()),
@@ -151,7 +158,7 @@ impl Context<'_> {
     pub unsafe fn atomic(self, at: Place<'_>, amo: Amo, pe: usize) -> Result<()> {
         // SAFETY: the caller vouches for the word.
         unsafe {
-            let Some(word) = at.direct(pe) else {
+            let Some(word) = at.inline(pe) else {
                 return self.send_atomic(at.rt, pe, at.addr, amo);
             };
             amo.apply(word);
@@ -166,7 +173,7 @@ impl Context<'_> {
         // SAFETY: the caller vouches for the word. The processor is little-endian, so a four-byte
         // result lands in the low half of `old`.
         unsafe {
-            let Some(word) = at.direct(pe) else {
+            let Some(word) = at.inline(pe) else {
                 let mut old = 0u64;
                 let op = Op::Atomic { at: at.addr, amo, result: Some((&raw mut old).cast()) };
                 return self.send(at.rt, pe, &op, Completion::Blocking).map(|()| old);
@@ -187,7 +194,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the word and for `result`.
         unsafe {
-            let Some(word) = at.direct(pe) else {
+            let Some(word) = at.inline(pe) else {
                 return self.send(
                     at.rt,
                     pe,
@@ -216,7 +223,7 @@ impl Context<'_> {
         // SAFETY: the caller vouches for the ranges and the word. The atomic releases the data.
         unsafe {
             let (Some(target), Some(word), MemoryKind::Host) =
-                (to.direct(pe), signal.direct(pe), from.kind)
+                (to.inline(pe), signal.inline(pe), from.kind)
             else {
                 self.rt.check_same_job(signal.rt)?;
                 let op = Op::PutSignal { to: to.addr, from, len, signal: signal.addr, amo };
@@ -232,8 +239,14 @@ impl Context<'_> {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load_word(self, at: Place<'_>, width: Width) -> Result<u64> {
+        let (amo, me) = (Amo::new(AtomicOp::Fetch, width, 0), self.rt.me());
         // SAFETY: the caller vouches for the word.
-        unsafe { self.fetch_atomic(at, Amo::new(AtomicOp::Fetch, width, 0), self.rt.me()) }
+        unsafe {
+            match at.direct(me) {
+                Some(word) => Ok(amo.apply(word)),
+                None => self.fetch_atomic(at, amo, me),
+            }
+        }
     }
 
     /// Orders this context's earlier puts and atomics to each PE before its later ones to that PE.
@@ -290,7 +303,7 @@ impl Context<'_> {
         done
     }
 
-    /// The route through the proxy. `owner` is the job that the addresses belong to.
+    /// The route that is not inline. `owner` is the job that the addresses belong to.
     #[inline(never)]
     #[track_caller]
     unsafe fn send(self, owner: &Runtime, pe: usize, op: &Op, when: Completion) -> Result<()> {
@@ -332,7 +345,8 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller's promise. Whatever opened the batch has checked and noted the PE.
         unsafe {
-            if !std::ptr::eq(self.rt, owner) || !self.rt.proxy.append(self.lane.channel, pe, op) {
+            let is_plain = std::ptr::eq(self.rt, owner) && !self.rt.observed;
+            if !is_plain || !self.rt.proxy.append(self.lane.channel, pe, op) {
                 return self.submit(owner, pe, &{ *op }, when);
             }
         }
@@ -343,9 +357,22 @@ impl Context<'_> {
     #[inline(never)]
     #[track_caller]
     unsafe fn submit(self, owner: &Runtime, pe: usize, op: &Op, when: Completion) -> Result<()> {
+        self.rt.check_same_job(owner)?;
+        self.rt.check_pe(pe)?;
+        // SAFETY: the caller keeps the type's contract.
+        unsafe {
+            match self.rt.observed.then(|| self.rt.watch.traffic.as_ref()).flatten() {
+                Some(traffic) => self.observe(traffic, pe, op, when),
+                None => self.by_proxy(pe, op, when),
+            }
+        }
+    }
+
+    /// The route through the proxy.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn by_proxy(self, pe: usize, op: &Op, when: Completion) -> Result<()> {
         let Self { rt, lane } = self;
-        rt.check_same_job(owner)?;
-        rt.check_pe(pe)?;
         // SAFETY: the caller keeps the local memory valid until the ticket or a quiet is done.
         let submit = || unsafe { rt.proxy.submit(lane.channel, pe, op) }.transpose();
         let ticket: Ticket = match submit() {

@@ -1,11 +1,11 @@
 //! The control segment: shared memory that a node has from its start.
 //!
-//! One sparse file holds a header for the node and, for each PE, a status page, an area for each
+//! One sparse file holds a header for the node and, for each PE, an area for each
 //! team slot, and the proxy's mailbox. Only pages that are touched cost memory.
 
 use std::os::fd::AsFd;
 use std::ptr::with_exposed_provenance_mut as pointer;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use oxshmem_core::backing::Handle;
 use oxshmem_core::segment::{MemoryKind, Segments};
@@ -29,18 +29,9 @@ const PE_BYTES: usize = SEGMENT_BYTES + MAILBOX_BYTES.next_multiple_of(PAGE);
 
 /// What the whole node shares.
 #[repr(C)]
-pub(crate) struct Header {
-    /// 0 while the job runs, then one more than the status that every PE exits with.
-    pub verdict: AtomicU32,
+struct Header {
     /// The cores that any PE of the node may run on.
     cores: [AtomicU64; 16],
-}
-
-/// What one PE publishes, at the start of its part of the segment.
-#[repr(C)]
-pub(crate) struct Status {
-    /// The PE has passed the last barrier, so its end is no failure.
-    pub finished: AtomicBool,
 }
 
 /// The node's shared state, mapped.
@@ -79,15 +70,9 @@ impl Control {
         PAGE + slot * TEAM_BYTES
     }
 
-    pub(crate) fn header(&self) -> &Header {
+    fn header(&self) -> &Header {
         // SAFETY: the first page is zeroed, aligned, and only ever used as these atomics.
         unsafe { &*pointer(self.mapping.start()) }
-    }
-
-    /// The status of the node's `index`th PE.
-    pub(crate) fn status(&self, index: usize) -> &Status {
-        // SAFETY: the page is zeroed, aligned, and only ever used as these atomics.
-        unsafe { &*pointer(self.part(index)) }
     }
 
     pub(crate) fn mailboxes(&self) -> Vec<usize> {

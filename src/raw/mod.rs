@@ -4,10 +4,11 @@
 mod channels;
 mod context;
 mod control;
+mod failure;
 mod group;
-mod monitor;
 #[cfg(not(feature = "gpu"))]
 mod no_gpu;
+mod observed;
 mod runtime;
 mod tag;
 mod wait;
@@ -23,3 +24,4 @@ pub use tag::{Call, Tag};
 
 pub use crate::heap::{Allocator, HeapLimit, Mapping, Memfd, RawHeap, sparse_file};
 pub use crate::join::{Identity, Node, Placement, Source, random_token};
+pub use crate::watch::{RunningJob, name_pes};

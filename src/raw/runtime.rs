@@ -7,16 +7,17 @@ use oxshmem_core::backing::Backing;
 use oxshmem_core::segment::{Addr, MemoryKind, Segment, Segments};
 use oxshmem_core::settings::Settings;
 use oxshmem_core::{Error, ErrorKind, Result};
-use oxshmem_proxy::{Config, Network, Proxy};
+use oxshmem_proxy::{Config, Network, Notes, Proxy};
 use parking_lot::Mutex;
 
 use super::channels::{Channels, Lane};
+use super::failure::blame;
 use super::group::GroupState;
-use super::monitor::{self, Monitor};
 use super::wait::SPINS;
 use super::{CONTROL_SEGMENT, Call, Context, Control, Group, Place, Tag};
 use crate::heap::{HeapLimit, Memfd, RawHeap};
 use crate::join::{Node, Placement, Source, join};
+use crate::watch::{Monitor, Watch};
 
 /// What a job may be started with, beyond the environment.
 #[derive(Default)]
@@ -38,13 +39,16 @@ pub struct Runtime {
     pub(crate) accelerator: OnceLock<Result<crate::gpu::RawGpu>>,
     host: OnceLock<RawHeap>,
     gpu: OnceLock<RawHeap>,
-    pub(super) control: Arc<Control>,
+    pub(super) control: Control,
+    pub(super) watch: Arc<Watch>,
+    /// Operations are counted or traced, so none takes the inline path.
+    pub(super) observed: bool,
     /// Every segment of the job.
     pub segments: Arc<Segments>,
     /// Where the PEs are.
     pub placement: Placement,
     /// The connections within the node, for collective calls alone.
-    pub node: Arc<Node>,
+    pub node: Node,
     /// The environment, as read at the start.
     pub settings: Settings,
     pub(crate) heap_limit: Option<HeapLimit>,
@@ -70,25 +74,27 @@ impl Runtime {
         opened.inspect_err(|error| rt.fail(error))?;
         // SAFETY: `sysconf` only reads.
         let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
-        if rt.placement.node.len() <= rt.control.cores() && rt.placement.machine_pes <= online {
+        let has_cores = rt.placement.node.len() <= rt.control.cores();
+        // Only waits that stop spinning are timed.
+        if has_cores && rt.placement.machine_pes <= online && !rt.observed {
             rt.spins.store(SPINS, Ordering::Relaxed);
         }
-        Ok(Arc::new(rt))
+        let rt = Arc::new(rt);
+        rt.watch.attach(Arc::downgrade(&rt) as _);
+        Ok(rt)
     }
 
     fn connect(source: Source, heap_limit: Option<HeapLimit>) -> Result<Self> {
         let settings = Settings::from_env()?;
         let (placement, node, network) = join(source, &settings)?;
-        let (node, segments) = (Arc::new(node), Arc::new(Segments::default()));
-        let control = Arc::new(Control::open(&placement, &node, &segments)?);
-        let monitor = Monitor::start(&placement, Arc::clone(&node), Arc::clone(&control))?;
-        let (me, pes, shared) = (placement.me, placement.pes(), Arc::clone(&control));
-        let fatal = Box::new(move |error: Error| {
-            if monitor::decide(&shared, 1) {
-                eprintln!("oxshmem: PE {me} ends the job: {error}");
-            }
-            monitor::leave(&shared)
-        });
+        let segments = Arc::new(Segments::default());
+        let control = Control::open(&placement, &node, &segments)?;
+        let watch = Arc::new(Watch::open(&placement, &node, network.as_ref(), &settings)?);
+        let monitor = Monitor::start(&watch, &node, placement.is_launched())?;
+        let (me, pes, shared) = (placement.me, placement.pes(), Arc::clone(&watch));
+        let fatal = Box::new(move |error: Error| shared.end(1, Some(&blame(me, error))));
+        let failed = |error: &Error| watch.fail(Some(&blame(me, error)));
+        let notes = network.as_ref().map(Notes::open).transpose().inspect_err(failed)?;
         let (mailboxes, members) = (control.mailboxes(), placement.node.clone());
         let config = Config {
             me,
@@ -99,13 +105,17 @@ impl Runtime {
             network,
             fatal,
         };
+        // SAFETY: the proxy is dropped before the heaps and the control segment.
+        let proxy = unsafe { Proxy::start(config) }.inspect_err(failed)?;
+        watch.connect(notes);
         let bases = segments.get(CONTROL_SEGMENT).expect("it was just added").bases();
         Ok(Self {
             monitor: Mutex::new(Some(monitor)),
-            // SAFETY: the proxy is dropped before the heaps and the control segment.
-            proxy: unsafe { Proxy::start(config) }?,
             #[cfg(feature = "gpu")]
             accelerator: OnceLock::new(),
+            proxy,
+            observed: watch.traffic.is_some(),
+            watch,
             host: OnceLock::new(),
             gpu: OnceLock::new(),
             world: GroupState::new(&placement, bases, 0, (0..pes).collect()),
@@ -132,9 +142,9 @@ impl Runtime {
         let met = self.drain_gpu().and_then(|()| self.barrier(Tag::new(Call::Finish, 0, 0)));
         self.ended.store(true, Ordering::Relaxed);
         met.inspect_err(|error| self.fail(error))?;
+        self.monitor.lock().iter().for_each(Monitor::part);
         self.proxy.shutdown();
         let closed = self.gpu.get().map_or(Ok(()), |heap| heap.close(self));
-        self.control.status(self.placement.node_rank()).finished.store(true, Ordering::Release);
         self.monitor.lock().take();
         closed
     }

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Runtime;
-use super::monitor::leave;
 
 /// Polls, of some 30 ns each, before a wait first gives up its core.
 pub(super) const SPINS: u32 = 400;
 /// How long a wait yields with no work from the proxy before it starts to nap.
 const YIELDING: Duration = Duration::from_millis(20);
 const LONGEST_NAP: Duration = Duration::from_micros(500);
+/// How often a long wait renews its description for stall reports.
+const RENEWAL: Duration = Duration::from_millis(40);
 
 impl Runtime {
     /// Waits until `done`. `what` is called only in a long wait, and ends the sentence "PE 1 waits
@@ -58,33 +59,54 @@ impl Runtime {
         what: &dyn Fn() -> String,
         at: &Location<'_>,
     ) {
+        match &self.watch.traffic {
+            Some(traffic) => traffic.wait(what, &source_line(at), || self.persist(done, what, at)),
+            None => self.persist(done, what, at),
+        }
+    }
+
+    fn persist(
+        &self,
+        done: &mut dyn FnMut() -> bool,
+        what: &dyn Fn() -> String,
+        at: &Location<'_>,
+    ) {
         let started = Instant::now();
-        let mut worked = started;
-        let mut stall = Some(self.settings.stall_seconds.unwrap_or(Duration::from_secs(60)));
+        let (mut worked, mut described, mut entry) = (started, started, None);
         while !done() {
-            if self.progress() {
-                worked = Instant::now();
-                continue;
-            }
-            let idle = worked.elapsed();
-            if idle < YIELDING {
+            let has_worked = self.progress();
+            let now = Instant::now();
+            if has_worked {
+                worked = now;
+            } else if now - worked < YIELDING {
                 std::thread::yield_now();
-                continue;
+            } else {
+                std::thread::sleep(((now - worked) / 256).min(LONGEST_NAP));
             }
-            std::thread::sleep((idle / 256).min(LONGEST_NAP));
-            if self.monitor.lock().is_none() {
-                if self.control.header().verdict.load(Ordering::Acquire) != 0 {
-                    leave(&self.control);
-                } else if self.has_ended() {
-                    self.abort(format_args!(
-                        "it waits for {} at {at}, after the job's end",
-                        what()
-                    ));
-                }
-            }
-            if let Some(limit) = stall.take_if(|limit| started.elapsed() > *limit) {
-                eprintln!("oxshmem: PE {} has waited {limit:?} at {at} for {}", self.me(), what());
+            if now - described > RENEWAL {
+                described = now;
+                let text = match source_line(at) {
+                    line if line.is_empty() => what(),
+                    line => format!("{} (at {line})", what()),
+                };
+                self.check_unwatched(&text);
+                entry.get_or_insert_with(|| self.watch.lasting.enter(started)).describe(text);
             }
         }
     }
+
+    /// Once the monitor has gone, a thread that still waits has to end the process itself.
+    fn check_unwatched(&self, what: &str) {
+        if self.monitor.try_lock().is_some_and(|monitor| monitor.is_none()) {
+            match self.watch.verdict() {
+                Some(status) => self.watch.follow(status),
+                None => self.abort(format_args!("after the job's end, it waits for {what}")),
+            }
+        }
+    }
+}
+
+/// A line of the C library would tell a C programmer nothing, and so is empty.
+fn source_line(at: &Location<'_>) -> String {
+    if at.file().starts_with("capi/src/") { String::new() } else { at.to_string() }
 }

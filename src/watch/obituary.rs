@@ -1,0 +1,58 @@
+//! How a process ended, found out by one that is not its parent.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+/// A hold on a living process, through which Linux 6.15 and later give its status after its death.
+pub(super) struct Witness(OwnedFd);
+
+impl Witness {
+    pub fn of(pid: u32) -> Option<Self> {
+        pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok().map(Self)
+    }
+
+    /// The status, once the parent has collected it.
+    pub fn status(&self) -> Option<ExitStatus> {
+        // SAFETY: the structure is made of integers, and the request's number gives its size.
+        unsafe {
+            let mut info: libc::pidfd_info = std::mem::zeroed();
+            info.mask = libc::PIDFD_INFO_EXIT.into();
+            let known = libc::ioctl(self.0.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) == 0;
+            (known && info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0)
+                .then(|| ExitStatus::from_raw(info.exit_code))
+        }
+    }
+}
+
+/// The fields of `/proc/PID/stat` after the command's name: the state, the parent, and so on.
+pub(super) fn stat(pid: u32) -> Option<Vec<String>> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(text.rsplit_once(')')?.1.split_whitespace().map(String::from).collect())
+}
+
+/// The status of a process whose parent has not collected it yet.
+pub(super) fn zombie_status(pid: u32) -> Option<ExitStatus> {
+    const EXIT_CODE: usize = 49;
+    let fields = stat(pid).filter(|fields| fields.first().is_some_and(|state| state == "Z"))?;
+    fields.get(EXIT_CODE)?.parse().ok().map(ExitStatus::from_raw)
+}
+
+/// How a PE ended, in words that follow its name.
+pub(super) fn describe(status: Option<ExitStatus>) -> String {
+    let fix = "every PE must return from oxshmem::run, or call shmem_finalize";
+    match status.map(|status| (status, status.code())) {
+        Some((_, Some(0))) => format!("exited with status 0 in the middle of the job: {fix}"),
+        Some((_, Some(code))) => format!("exited with status {code} in the middle of the job"),
+        Some((signal, None)) => format!("was killed by {signal}").replace(':', ""),
+        None => "is gone: it was killed, crashed, or called exit or exec".into(),
+    }
+}
+
+/// Whether this process's parent is `oxshmem run`, which itself says how a PE failed.
+pub(super) fn parent_reports() -> bool {
+    let name = |parent: Pid| std::fs::read(format!("/proc/{}/comm", parent.as_raw_nonzero())).ok();
+    rustix::process::getppid().and_then(name).is_some_and(|name| name == b"oxshmem\n")
+}
