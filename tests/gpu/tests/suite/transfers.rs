@@ -1,0 +1,167 @@
+//! Puts and gets from kernels, against a model.
+
+use bytemuck::{Pod, Zeroable};
+use oxshmem::gpu::Grid;
+use oxshmem::{Memory, Result, View};
+use oxshmem_gpu_tests::{Card, gpu_tests};
+use oxshmem_harness::Launch;
+
+use crate::{Pe, TRANSFERS, body, by_both_routes, prepared};
+
+gpu_tests! {
+    any_alignment_and_length_in_every_scope,
+    the_host_heap_is_symmetric_too,
+    strides_leave_the_gaps_alone,
+    stack_and_shared_memory_are_local_sides,
+    a_flood_on_1024_contexts_loses_nothing,
+    pointers_exist_for_mapped_pes,
+}
+
+const PUT: u32 = 0;
+const GET: u32 = 2;
+const ELEMENTS: usize = 400_000;
+/// Three dimensions, and a last wave that is not full.
+const GRID: Grid = Grid::xyz([1, 3, 1], [5, 7, 2]);
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Case {
+    remote: usize,
+    local: usize,
+    count: usize,
+    remote_stride: isize,
+    local_stride: isize,
+    block: usize,
+}
+
+/// Cases that do not overlap and have gaps between them, the same on every PE.
+fn cases(seed: u64, strided: bool) -> Vec<Case> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut free = 0;
+    let long = [140_000 + random.usize(..999), 32_768, 33_000, 4096];
+    let lengths = (0..=18).chain([63, 64, 65, 80, 95, 96, 1000, 1120]).chain(long);
+    let case = |length: usize| {
+        let (count, block) = if strided { (length % 7, length % 41) } else { (length, 1) };
+        let mut side = || {
+            let stride = block + if strided { random.usize(..3) } else { 0 };
+            // Half of them are aligned, which has paths of its own.
+            let start = free + random.usize(..2) * random.usize(..32);
+            let backwards = strided && random.bool();
+            let stride = stride.cast_signed();
+            let last = start + count * stride.cast_unsigned();
+            if backwards { (last, -stride) } else { (start, stride) }
+        };
+        let ((remote, remote_stride), (local, local_stride)) = (side(), side());
+        free += ((count + 1) * (block + 2 * usize::from(strided)) + 33).next_multiple_of(16);
+        Case { remote, local, count, remote_stride, local_stride, block }
+    };
+    lengths.map(case).collect()
+}
+
+fn pattern<T: Pod>(pe: usize, side: u64) -> Vec<T> {
+    let mut values = vec![T::zeroed(); ELEMENTS];
+    fastrand::Rng::with_seed(2 * pe as u64 + side).fill(bytemuck::cast_slice_mut(&mut values));
+    values
+}
+
+/// Runs `kernel` in each of `scopes` and each way, and compares every element with the model's.
+fn against_model<T: Pod + PartialEq, K: Memory>(
+    pe: &Pe<'_, '_>,
+    kernel: &str,
+    remote: View<'_, T, K>,
+    scopes: impl IntoIterator<Item = u32>,
+) -> Result<()> {
+    let strided = kernel == "strided";
+    let (in_heap, ordinary) = (pe.gpu.alloc::<T>(ELEMENTS)?, pe.gpu.buffer::<T>(ELEMENTS)?);
+    let (own_remote, own_local) = (pattern::<T>(pe.me, 0), pattern::<T>(pe.me, 1));
+    let (from_left, from_right) = (pattern::<T>(pe.left, 1), pattern::<T>(pe.right, 0));
+    for scope in scopes {
+        for way in (PUT..=GET + 1).step_by(if strided { 2 } else { 1 }) {
+            let cases = cases((scope * 4 + way).into(), strided);
+            let (list, count) = (pe.gpu.buffer_from(&cases)?, cases.len() as u32);
+            let heap_is_local = (scope + way) % 2 == 1;
+            remote.copy_from(&own_remote)?;
+            let context = pe.gpu.context();
+            let local = if heap_is_local {
+                in_heap.view(..).copy_from(&own_local)?;
+                pe.run(kernel, GRID, (context, remote, &in_heap, &list, count, scope, way))?;
+                in_heap.to_vec()?
+            } else {
+                ordinary.write(0, &own_local)?;
+                pe.run(kernel, GRID, (context, remote, &ordinary, &list, count, scope, way))?;
+                ordinary.to_vec()?
+            };
+            let (mut model_remote, mut model_local) = (own_remote.clone(), own_local.clone());
+            for case in cases {
+                let (blocks, len) =
+                    if strided { (case.count, case.block) } else { (1, case.count) };
+                for block in 0..blocks.cast_signed() {
+                    let there = case.remote.wrapping_add_signed(block * case.remote_stride);
+                    let here = case.local.wrapping_add_signed(block * case.local_stride);
+                    if way < GET {
+                        model_remote[there..][..len].copy_from_slice(&from_left[here..][..len]);
+                    } else {
+                        model_local[here..][..len].copy_from_slice(&from_right[there..][..len]);
+                    }
+                }
+            }
+            for (found, model) in [(remote.to_vec()?, model_remote), (local, model_local)] {
+                let wrong = || found.iter().zip(&model).position(|(a, b)| a != b);
+                assert!(found == model, "scope {scope}, way {way}: element {:?}", wrong());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn any_alignment_and_length_in_every_scope(card: Card) {
+    by_both_routes(card, &TRANSFERS, |pe| {
+        against_model(pe, "contiguous", pe.gpu.alloc::<u8>(ELEMENTS)?.view(..), 0..5)
+    });
+}
+
+fn the_host_heap_is_symmetric_too(card: Card) {
+    by_both_routes(card, &TRANSFERS, |pe| {
+        against_model(pe, "contiguous", pe.world.alloc::<u8>(ELEMENTS)?.view(..), [0, 3])
+    });
+}
+
+/// With waves of 32 lanes where kernels are emulated; the other tests have 64.
+fn strides_leave_the_gaps_alone(card: Card) {
+    by_both_routes(card.with_wave(32), &TRANSFERS, |pe| {
+        against_model(pe, "strided", pe.gpu.alloc::<u32>(ELEMENTS)?.view(..), 0..4)
+    });
+}
+
+fn stack_and_shared_memory_are_local_sides(card: Card) {
+    by_both_routes(card, &TRANSFERS, |pe| {
+        let threads = pe.sized(70, 1024);
+        let area = pe.gpu.alloc::<u8>(4096 * threads as usize)?;
+        pe.run("stack_and_shared", Grid::new(1, threads), (&area, &pe.failure))
+    });
+}
+
+fn a_flood_on_1024_contexts_loses_nothing(card: Card) {
+    by_both_routes(card, &TRANSFERS, |pe| {
+        let count: usize = pe.sized(1 << 17, 1 << 20);
+        let words = pe.gpu.alloc::<u64>(count)?;
+        pe.run(
+            "flood",
+            pe.sized(Grid::new(4, 64), Grid::new(1024, 256)),
+            (pe.gpu.context(), &words, count),
+        )?;
+        let words = words.to_vec()?;
+        assert_eq!((0..count).find(|i| words[i * 7919 % count] != !(*i as u64)), None);
+        Ok(())
+    });
+}
+
+fn pointers_exist_for_mapped_pes(card: Card) {
+    prepared(card, Launch::nodes(3, 2)).run(body(&TRANSFERS, |pe| {
+        let (words, mapped) = (pe.gpu.alloc::<u32>(3)?, pe.gpu.buffer::<u32>(3)?);
+        pe.run("pointers", Grid::new(1, 1), (pe.gpu.context(), &words, &mapped))?;
+        let node = if pe.me < 2 { [1, 1, 0] } else { [0, 0, 1] };
+        assert_eq!((mapped.to_vec()?, words.to_vec()?), (node.into(), node.into()));
+        Ok(())
+    }));
+}
