@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use oxshmem_build::Build;
-use oxshmem_device::Gpu;
 use oxshmem_harness::Launch;
 
 const TARGETS: &str = "gfx90a,gfx942,gfx1100,sm_90";
@@ -97,14 +96,18 @@ fn every_kernel_in_the_repository_compiles_for_both_vendors() {
 
 #[test]
 #[ignore = "needs ROCm 5.2 and 6.3 from scripts/test, and no AMD card"]
-fn the_real_runtimes_say_that_there_is_no_gpu() {
-    let launch = Launch::mapped(1).env("OXSHMEM_GPU_VENDOR", "amd");
+fn the_real_runtimes_say_that_there_is_no_gpu_and_the_host_heap_works() {
+    let launch = Launch::mapped(2).env("OXSHMEM_GPU_VENDOR", "amd");
     for (folder, hip) in
         [(PathBuf::new(), "libamdhip64.so.5"), (tools().join("rocm6/lib"), "libamdhip64.so.6")]
     {
         launch.clone().env("LD_LIBRARY_PATH", folder).run(|| {
-            let error = Gpu::select(0).unwrap_err().to_string();
-            assert!(error.starts_with("no AMD GPU: hsa_init failed"), "{error}");
+            let job = oxshmem::Job::join().unwrap();
+            let error = job.gpu().unwrap_err().to_string();
+            assert!(error.contains("no AMD GPU: hsa_init failed"), "{error}");
+            let count = job.atomic(0u64).unwrap();
+            job.ctx().unwrap().atomic_add(&count, 1, job.ring(1)).unwrap();
+            count.wait_until(oxshmem::Cmp::Eq, 1).unwrap();
             assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains(hip));
         });
     }

@@ -8,12 +8,13 @@ use oxshmem_harness::{Launch, Outcome};
 
 use crate::suite;
 
-fn machine(rocm: u32, heap: &str) -> Launch {
+/// A job on doubles of this ROCm, with this kind of heap, that reports leaks.
+pub fn machine(pes: usize, rocm: u32, heap: &str) -> Launch {
     // A PE inherits the kernels, and need not ask the compiler about them again.
     let kernels = std::env::var_os("DOUBLE_KERNELS").unwrap_or_else(|| {
         oxshmem_gpu_tests::emulate(&["tests/device/kernels/probe.hip"], 64).into()
     });
-    let launch = Launch::mapped(1).on_doubles_of(rocm).env("DOUBLE_KERNELS", kernels);
+    let launch = Launch::mapped(pes).on_doubles_of(rocm).env("DOUBLE_KERNELS", kernels);
     launch.env("OXSHMEM_AMD_HEAP", heap).env("DOUBLE_LEAKS", "1")
 }
 
@@ -45,7 +46,7 @@ fn every_operation_works_and_leaks_nothing() {
             suite::beside_a_spinning_kernel(&gpu).unwrap();
             suite::running_out_names_the_size(&gpu);
         };
-        machine(rocm, heap).env("DOUBLE_POOLS", pools).inspect(body, |o| assert_clean(&o));
+        machine(1, rocm, heap).env("DOUBLE_POOLS", pools).inspect(body, |o| assert_clean(&o));
     }
 }
 
@@ -91,7 +92,7 @@ pub fn fail_each_call(launch: &Launch, pes: usize, work: impl Fn() -> Result<()>
 }
 
 fn fail_each_call_of_the_suite(heap: &str) {
-    let launch = machine(6, heap).env("DOUBLE_GPUS", "1");
+    let launch = machine(1, 6, heap).env("DOUBLE_GPUS", "1");
     fail_each_call(&launch, 1, || suite::everything(&Gpu::select(0)?));
 }
 

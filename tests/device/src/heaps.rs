@@ -3,15 +3,10 @@
 use oxshmem::raw::{Call, Runtime, Tag};
 use oxshmem::{Job, Result};
 use oxshmem_device::Gpu;
-use oxshmem_harness::Launch;
 
-use crate::doubles::{assert_clean, fail_each_call};
+use crate::doubles::{assert_clean, fail_each_call, machine};
 
 const HEAPS: [&str; 2] = ["ipc", "vmem"];
-
-fn job(pes: usize, heap: &str) -> Launch {
-    Launch::mapped(pes).on_doubles().env("OXSHMEM_AMD_HEAP", heap).env("DOUBLE_LEAKS", "1")
-}
 
 /// Grows a heap by each of `sizes`. Every PE writes to the end of each allocation on the PEs that
 /// `maps` says it reaches, and checks what the others wrote to its own.
@@ -65,12 +60,39 @@ fn a_heap_grows_on_eight_gpus_of_which_some_are_hidden_or_unreachable() {
     for heap in HEAPS {
         for (name, value, maps, fix) in cases {
             let body = || in_job(|rt| exchange(rt, &[4096, 3 << 20, 9 << 20], maps)).unwrap();
-            job(8, heap).env(name, value).inspect(body, |outcome| {
+            machine(8, 6, heap).env(name, value).inspect(body, |outcome| {
                 assert_clean(&outcome);
                 let warnings = outcome.stderr.matches("oxshmem: warning").count();
                 assert_eq!(warnings, usize::from(!fix.is_empty()), "{outcome}");
                 assert!(outcome.stderr.contains(fix), "{outcome}");
             });
+        }
+    }
+}
+
+#[test]
+fn puts_gets_and_atomics_reach_hidden_and_unreachable_gpus() {
+    let body = |world: &oxshmem::World<'_>| {
+        let (me, pes, gpu, ctx) = (world.pe(), world.pes(), world.gpu()?, world.ctx()?);
+        let (count, len) = (gpu.atomic(0u64)?, 40_000);
+        let blocks = gpu.alloc::<u64>(pes * len)?;
+        let block = |from: usize, to: usize| (0..len).map(move |i| (i * 64 + from * 8 + to) as u64);
+        for pe in 0..pes {
+            let sent: Vec<u64> = block(me, pe).collect();
+            ctx.put(blocks.view(me * len..(me + 1) * len), &sent[..], pe)?;
+            ctx.atomic_add(&count, 1, pe)?;
+        }
+        world.barrier()?;
+        let (right, mut seen) = (world.ring(1), vec![0; pes * len]);
+        ctx.get(&mut seen[..], &blocks, right)?;
+        assert!(seen.into_iter().eq((0..pes).flat_map(|from| block(from, right))));
+        assert_eq!(count.load()?, pes as u64);
+        Ok(())
+    };
+    for heap in HEAPS {
+        for (name, value) in [("DOUBLE_HIDDEN", "others"), ("DOUBLE_UNREACHABLE", "2,7")] {
+            let launch = machine(8, 6, heap).env(name, value);
+            launch.inspect(|| oxshmem::run(body).unwrap(), |outcome| assert_clean(&outcome));
         }
     }
 }
@@ -84,12 +106,12 @@ fn a_heap_that_runs_out_on_every_pe_stays_usable() {
             assert_eq!(error.kind(), oxshmem::ErrorKind::OutOfMemory, "{error}");
             heap.alloc(rt, 4096, 8, true).map(drop)
         };
-        job(3, heap).inspect(|| in_job(body).unwrap(), |outcome| assert_clean(&outcome));
+        machine(3, 6, heap).inspect(|| in_job(body).unwrap(), |outcome| assert_clean(&outcome));
     }
 }
 
 fn fail_each_call_of_one_pe(heap: &str) {
-    let launch = job(2, heap).env("DOUBLE_GPUS", "2").env("DOUBLE_FAIL_RANK", "1");
+    let launch = machine(2, 6, heap).env("DOUBLE_GPUS", "2").env("DOUBLE_FAIL_RANK", "1");
     fail_each_call(&launch, 2, || in_job(|rt| exchange(rt, &[4096, 3 << 20], |_, _| true)));
 }
 
@@ -101,4 +123,13 @@ fn each_failing_call_is_an_error_on_every_pe_on_ipc_handles() {
 #[test]
 fn each_failing_call_is_an_error_on_every_pe_on_virtual_memory() {
     fail_each_call_of_one_pe("vmem");
+}
+
+#[test]
+fn each_failing_call_in_opening_the_gpu_is_an_error_on_every_pe() {
+    let launch = machine(2, 6, "ipc").env("DOUBLE_GPUS", "2").env("DOUBLE_FAIL_RANK", "1");
+    fail_each_call(&launch, 2, || {
+        let job = Job::join().unwrap();
+        job.gpu().map(drop).and(job.finish())
+    });
 }
