@@ -49,6 +49,16 @@ pub struct RawHeap {
     backing: Box<dyn Backing>,
 }
 
+impl Drop for RawHeap {
+    /// A GPU heap that was not closed belongs to a failed job, whose other PEs may still map it. It
+    /// must not be freed under them, so it is left to the end of the process.
+    fn drop(&mut self) {
+        if self.backing.kind() == MemoryKind::Gpu {
+            std::mem::forget(self.state.get_mut().space.take());
+        }
+    }
+}
+
 impl RawHeap {
     pub(crate) fn open(rt: &Runtime, backing: Box<dyn Backing>) -> Result<Self> {
         let space = Some(Space::open(rt, &*backing)?);
@@ -146,7 +156,8 @@ impl RawHeap {
     pub(crate) fn close(&self, rt: &Runtime) -> Result<()> {
         let mut space = self.state.lock().space.take();
         space.iter_mut().for_each(Space::drop_imports);
-        rt.node.exchange(&Default::default(), |_, _| Ok(()))
+        let unmapped = rt.node.exchange(&Default::default(), |_, _| Ok(()));
+        unmapped.inspect_err(|_| self.state.lock().space = space)
     }
 
     fn tag(&self, call: Call, a: u64, b: u64) -> Tag {

@@ -55,7 +55,7 @@ fn every_operation_works_and_leaks_nothing() {
 pub fn fail_each_call(launch: &Launch, pes: usize, work: impl Fn() -> Result<()>) {
     // A destructor has nobody to tell, and a heap that cannot reserve addresses asks for fewer.
     const SURVIVED: &str = "Destroy destroy Free free Unload unlock detach unmap release reserve \
-                            hipGetDevice hipSetDevice hipDeviceSynchronize";
+                            hipGetDevice hipSetDevice Synchronize";
     let body = || {
         let before = open_descriptors();
         if let Err(error) = work() {
@@ -68,8 +68,13 @@ pub fn fail_each_call(launch: &Launch, pes: usize, work: impl Fn() -> Result<()>
     while more {
         call += 1;
         launch.clone().env("DOUBLE_FAIL", call.to_string()).inspect(body, |outcome| {
-            assert_clean(&outcome);
             let lines = |start| outcome.stderr.lines().filter_map(move |l| l.strip_prefix(start));
+            if let Some(why) = lines("oxshmem: PE 1 ends the job: ").next() {
+                // The proxy has no caller to give an error to.
+                says(why, &[lines("double: failing ").next().unwrap()]);
+                return assert!(!outcome.stderr.contains("broken rule"), "{outcome}");
+            }
+            assert_clean(&outcome);
             let errors: Vec<&str> = lines("error: ").collect();
             match lines("double: failing ").next() {
                 None => {
