@@ -24,6 +24,8 @@ mod transfer;
 mod wire;
 
 pub use mailbox::MAILBOX_BYTES;
+#[cfg(feature = "mpi")]
+pub use mpi::has_rdma;
 pub use mpi::{Network, Notes};
 pub use op::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, Op, Ticket};
 pub use proxy::{Config, Proxy};

@@ -5,13 +5,15 @@ use std::path::Path;
 
 /// Bytes that can still be had, and the limit that says so.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Headroom {
+pub struct Headroom {
+    /// How many.
     pub bytes: usize,
+    /// Which limit, in words.
     pub limit: String,
 }
 
 /// The tightest limit that can be read.
-pub(super) fn headroom() -> Option<Headroom> {
+pub fn headroom() -> Option<Headroom> {
     let machine =
         read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:"));
     let machine = machine.map(|kib| Headroom {

@@ -16,6 +16,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub use allocator::Allocator;
 pub use memfd::{Mapping, Memfd, sparse_file};
+pub use memory::headroom;
 use space::Space;
 
 use crate::join::hash;

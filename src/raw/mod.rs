@@ -22,6 +22,6 @@ pub use oxshmem_proxy::{Local, Network};
 pub use runtime::{Options, Runtime};
 pub use tag::{Call, Tag};
 
-pub use crate::heap::{Allocator, HeapLimit, Mapping, Memfd, RawHeap, sparse_file};
+pub use crate::heap::{Allocator, HeapLimit, Mapping, Memfd, RawHeap, headroom, sparse_file};
 pub use crate::join::{Identity, Node, Placement, Source, random_token};
 pub use crate::watch::{RunningJob, name_pes};

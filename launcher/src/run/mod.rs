@@ -13,12 +13,15 @@ mod output;
 mod program;
 mod signals;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::time::Duration;
 
 use clap::ValueEnum;
+pub use cores::{allowed_cores, allowed_cpus};
 pub use mpirun::RankArgs;
+use oxshmem::raw::Identity;
 use oxshmem_core::segment::MAX_PES;
 use oxshmem_core::settings::{self, Settings};
 use oxshmem_core::{Result, error};
@@ -32,6 +35,12 @@ pub struct Args {
     /// How many PEs to start (also -np)
     #[arg(short = 'n', long, value_name = "N", value_parser = pe_count)]
     pes: usize,
+    /// Set a variable for the PEs. They inherit all others, so a bare NAME does nothing
+    #[arg(short = 'x', value_name = "NAME=VALUE")]
+    export: Vec<OsString>,
+    /// Accepted from users of mpirun: both are always allowed
+    #[arg(long, alias = "allow-run-as-root", hide = true, action = clap::ArgAction::Count)]
+    oversubscribe: u8,
     #[command(flatten)]
     options: Options,
     /// The program and its arguments
@@ -55,7 +64,10 @@ pub struct Options {
     /// How long PEs have to end by themselves after a failure or a signal
     #[arg(long, value_name = "SECONDS", value_parser = settings::seconds, default_value = "1")]
     grace: Duration,
-    /// The mpirun to use when OXSHMEM_PES_PER_NODE makes remote PEs [default: the linked MPI's]
+    /// Start through mpirun even with no remote PE: for programs that call MPI themselves
+    #[arg(long)]
+    mpi: bool,
+    /// The mpirun to hand over to [default: that of the MPI which the program links]
     #[arg(long, value_name = "PROGRAM")]
     mpirun: Option<OsString>,
 }
@@ -80,6 +92,22 @@ pub struct Job {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
+        for word in self.export.iter().map(|word| word.as_bytes()) {
+            match word
+                .iter()
+                .position(|byte| *byte == b'=')
+                .map(|at| (&word[..at], &word[at + 1..]))
+            {
+                Some(([], _)) => {
+                    return Err(error!(InvalidArgument, "-x needs a name before the `=`"));
+                }
+                // SAFETY: there is one thread. The launcher's own choices depend on variables too.
+                Some((name, value)) => unsafe {
+                    std::env::set_var(OsStr::from_bytes(name), OsStr::from_bytes(value))
+                },
+                None => {}
+            }
+        }
         Job { pes: self.pes, options: self.options, command: self.command, env: Vec::new() }.run()
     }
 }
@@ -97,7 +125,8 @@ impl Job {
         }
         let mps = Mps::prepare(self.options.mps, self.pes, &self.options.gpus, &path)?;
         self.env.extend(mps.iter().flat_map(Mps::environment));
-        let remote = settings.pes_per_node.is_some_and(|per_node| per_node < self.pes);
+        let remote =
+            self.options.mpi || settings.pes_per_node.is_some_and(|per_node| per_node < self.pes);
         let mut plan = if remote { mpirun::plan(&self, &path)? } else { self.direct()? };
         for command in &mut plan.commands {
             command.envs(self.env.iter().cloned());
@@ -118,6 +147,29 @@ impl Job {
         let commands = places.iter().enumerate().map(pe).collect();
         Ok(Plan { commands, are_pes: true, grace: self.options.grace })
     }
+}
+
+/// Whether this process is one PE of a job, as opposed to a command that may start `wanted` PEs.
+pub fn is_pe(wanted: Option<usize>) -> Result<bool> {
+    let Some(identity) = Identity::detect()? else { return Ok(false) };
+    match (identity.rank_and_size.map(|(_, pes)| pes), wanted) {
+        (Some(pes), Some(wanted)) if pes == wanted => Ok(true),
+        // Such as a shell that srun started.
+        (Some(1), Some(_)) => Ok(false),
+        (Some(pes), Some(wanted)) => Err(error!(
+            InvalidArgument,
+            "-n {wanted} was given, but {} has started {pes} PEs already: leave -n out",
+            identity.launcher
+        )),
+        _ => Ok(true),
+    }
+}
+
+/// Runs this same command line as a job.
+pub fn as_job(pes: usize, options: Options) -> Result<u8> {
+    let program = std::env::current_exe()?.into();
+    let command = std::iter::once(program).chain(std::env::args_os().skip(1)).collect();
+    Job { pes, options, command, env: Vec::new() }.run()
 }
 
 /// The arguments of `oxshmem mps`.

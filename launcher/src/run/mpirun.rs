@@ -68,8 +68,8 @@ fn matching(library: Option<&Path>) -> Result<PathBuf> {
     candidates.find(|path| program::is_executable(path)).or_else(on_path).ok_or_else(|| {
         error!(
             Launch,
-            "OXSHMEM_PES_PER_NODE makes remote PEs, which need mpirun, and none was found: install \
-             an MPI, name it with --mpirun, or unset the variable"
+            "--mpi and OXSHMEM_PES_PER_NODE need mpirun, and none was found: install an MPI, or name \
+             its launcher with --mpirun"
         )
     })
 }

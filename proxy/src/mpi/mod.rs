@@ -14,7 +14,7 @@ use ::mpi::ffi;
 pub use network::Network;
 pub use notes::Notes;
 use oxshmem_core::{Error, Result, error};
-pub use session::Session;
+pub use session::{Session, has_rdma};
 pub use window::{Access, WindowProxy};
 
 /// Calls an MPI function, and turns its failure into an error that names it.

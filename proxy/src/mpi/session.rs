@@ -108,7 +108,7 @@ impl Drop for Session {
 
 /// Whether this host has a network card that can write memory by itself. Without one, MPI makes
 /// windows out of messages, which is slower than sending them ourselves.
-fn has_rdma() -> bool {
+pub fn has_rdma() -> bool {
     let populated = |class| std::fs::read_dir(class).is_ok_and(|mut cards| cards.next().is_some());
     ["/sys/class/infiniband", "/sys/class/cxi"].into_iter().any(populated)
 }

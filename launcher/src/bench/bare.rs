@@ -1,0 +1,100 @@
+//! The limits of the mapped route: loads, stores and `memcpy` on the same memory, with no library.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use oxshmem::{Atomics, Result, View, World};
+use oxshmem_core::copy;
+
+/// Words from one flag to the next, so that the processor never fetches two together.
+const FLAG_SPACING: usize = 16;
+
+/// One PE's copy of a view.
+#[derive(Clone, Copy)]
+pub struct Bare<'a> {
+    start: *mut u64,
+    /// Keeps it mapped.
+    view: View<'a, u64>,
+}
+
+impl<'a> Bare<'a> {
+    pub fn new(view: View<'a, u64>, pe: usize) -> Self {
+        Self { start: view.peer_ptr(pe).expect("the route is mapped"), view }
+    }
+
+    /// Part `index` of those that have `words`.
+    #[inline(always)]
+    pub fn part(self, index: usize, words: usize) -> Self {
+        let view = self.view.view(index * words..(index + 1) * words);
+        Self { start: self.start.wrapping_add(index * words), view }
+    }
+
+    /// The C library's copy, or for one word a load and a store.
+    #[inline(always)]
+    pub fn copy_from(self, from: Self) {
+        let bytes = self.view.len().min(from.view.len()) * super::WORD;
+        // SAFETY: both ranges are mapped and at least this long.
+        unsafe { copy::copy(self.start.cast(), from.start.cast(), bytes) }
+    }
+
+    /// One store.
+    #[inline(always)]
+    pub fn store(self, index: usize, value: u64) {
+        assert!(index < self.view.len());
+        // SAFETY: the word is mapped.
+        unsafe { copy::write(self.start.add(index), value) }
+    }
+}
+
+/// Words that each have their cache lines to themselves.
+pub struct Flags<'a> {
+    world: &'a World<'a>,
+    words: Atomics<'a, u64>,
+    /// How far the flags have counted.
+    pub turns: Cell<u64>,
+}
+
+impl<'a> Flags<'a> {
+    /// Collective.
+    pub fn new(world: &'a World<'a>) -> Result<Self> {
+        Ok(Self { world, words: world.atomics(3 * FLAG_SPACING)?, turns: Cell::new(0) })
+    }
+
+    /// The flag, for the library.
+    pub fn word(&self) -> oxshmem::Word<'_, u64> {
+        self.words.at(FLAG_SPACING)
+    }
+
+    /// A mapped PE's copy of the same flag.
+    pub fn of(&self, pe: usize) -> &AtomicU64 {
+        let rt = self.world.runtime();
+        let place = rt.segments.find(self.word().as_ptr().addr(), rt.me());
+        let word = place.and_then(|(segment, offset)| segment.mapped(offset, pe));
+        // SAFETY: the word is aligned, mapped while `self` lives, and only ever used atomically.
+        unsafe { AtomicU64::from_ptr(word.expect("the route is mapped").cast()) }
+    }
+
+    /// A barrier of all PEs, in which each stores to its own flag and reads the others'.
+    pub fn barrier(&self) -> impl FnMut() {
+        let flags: Vec<_> =
+            (1..=self.world.pes()).map(|step| self.of(self.world.ring(step as isize))).collect();
+        move || {
+            let (mine, others) = flags.split_last().expect("a job has a PE");
+            let turn = self.turns.get() + 1;
+            self.turns.set(turn);
+            mine.store(turn, Release);
+            others.iter().for_each(|flag| wait(flag, turn));
+        }
+    }
+}
+
+/// Waits until a flag reaches `turn`. It yields in the end, since the writer may need this core.
+#[inline(always)]
+pub fn wait(flag: &AtomicU64, turn: u64) {
+    let mut polls = 0u64;
+    while flag.load(Acquire) < turn {
+        polls += 1;
+        if polls < 400 { std::hint::spin_loop() } else { std::thread::yield_now() }
+    }
+}
