@@ -69,7 +69,7 @@ pub unsafe trait GpuMemory: Send {
 /// What a [`Source`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    /// Nothing, and nothing is expected: the proxy thread may nap for up to a millisecond.
+    /// Nothing, and nothing is expected: the proxy thread may nap for about a millisecond.
     Idle,
     /// Nothing, but a kernel may ask at any moment: the proxy thread keeps polling.
     Awake,

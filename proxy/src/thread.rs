@@ -17,7 +17,8 @@ const LINGER: Duration = Duration::from_micros(100);
 /// The same while a transfer is under way, most of whose progress MPI does not show.
 const PERSIST: Duration = Duration::from_millis(5);
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// Short enough to answer within 2 ms, and long enough to take under 2% of a core.
+const LONGEST_NAP: Duration = Duration::from_micros(1250);
 /// The program is driving if it has taken this many turns, at this pace or faster.
 const DRIVING_TURNS: u32 = 16;
 const DRIVING_PACE: Duration = Duration::from_micros(20);
