@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use oxshmem_core::Result;
 
-use crate::raw::{Call, Group, Runtime, Tag};
+use crate::raw::{Group, Runtime};
 
 /// An ordered set of PEs, this one among them. The [`World`](crate::World) is one.
 ///
@@ -37,7 +37,7 @@ impl Team<'_> {
     /// How many PEs the team has.
     #[inline]
     pub fn pes(&self) -> usize {
-        self.group().members().len()
+        self.group().size()
     }
 
     /// The number in the team of the PE `steps` further round the ring: 1 is the next, -1 the previous.
@@ -50,8 +50,7 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.rt.quiet_all()?;
-        self.group().meet(Tag::new(Call::Barrier, 0, 0), 0).map(drop)
+        self.group().barrier()
     }
 }
 

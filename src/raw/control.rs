@@ -8,10 +8,11 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use oxshmem_core::backing::Handle;
-use oxshmem_core::segment::{MemoryKind, Segments};
+use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::MAILBOX_BYTES;
 
+use super::group::area_bytes;
 use crate::heap::{Mapping, sparse_file};
 use crate::join::{Node, Placement};
 
@@ -19,13 +20,10 @@ use crate::join::{Node, Placement};
 pub const CONTROL_SEGMENT: u8 = 0;
 /// How many teams a PE can belong to at once.
 pub const MAX_TEAMS: usize = 128;
-/// Each team's flags and scratch on each of its PEs.
-pub const TEAM_BYTES: usize = 256 << 10;
 
 /// A multiple of every page size.
 const PAGE: usize = 64 << 10;
-const SEGMENT_BYTES: usize = PAGE + MAX_TEAMS * TEAM_BYTES;
-const PE_BYTES: usize = SEGMENT_BYTES + MAILBOX_BYTES.next_multiple_of(PAGE);
+const MAILBOX_PAGES: usize = MAILBOX_BYTES.next_multiple_of(PAGE);
 
 /// What the whole node shares.
 #[repr(C)]
@@ -39,24 +37,31 @@ struct Header {
 pub struct Control {
     mapping: Mapping,
     pes: usize,
+    /// One PE's status page and team areas.
+    segment_bytes: usize,
 }
 
 impl Control {
     /// Collective over the node: maps the file, and adds it to `segments` as their first.
     pub(crate) fn open(placement: &Placement, node: &Node, segments: &Segments) -> Result<Self> {
         let pes = placement.node.len();
-        let bytes = PAGE + pes * PE_BYTES;
+        let segment_bytes = PAGE + MAX_TEAMS * area_bytes(placement);
+        let bytes = PAGE + pes * (segment_bytes + MAILBOX_PAGES);
         let file = node.broadcast(|| {
             Ok(Handle { bytes: Vec::new(), fd: Some(sparse_file("oxshmem-control", bytes)?) })
         })?;
         let file =
             file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
         // SAFETY: the kernel picks the address.
-        let control = Self { mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?, pes };
+        let control = Self {
+            mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?,
+            pes,
+            segment_bytes,
+        };
         let segment =
             segments.add(MemoryKind::Host, placement.bases(|index| control.part(index)))?;
         // SAFETY: the runtime keeps the mapping for as long as it uses the table.
-        unsafe { segment.grow(SEGMENT_BYTES) };
+        unsafe { segment.grow(segment_bytes) };
         if let Ok(mine) = rustix::thread::sched_getaffinity(None) {
             for core in (0..64 * 16).filter(|core| mine.is_set(*core)) {
                 control.header().cores[core / 64].fetch_or(1 << (core % 64), Ordering::Relaxed);
@@ -65,9 +70,9 @@ impl Control {
         Ok(control)
     }
 
-    /// The offset in the segment of a team slot's area.
-    pub const fn team_offset(slot: usize) -> usize {
-        PAGE + slot * TEAM_BYTES
+    /// Where a team slot's area lies, if each has `bytes`.
+    pub(crate) const fn team_area(slot: usize, bytes: usize) -> Addr {
+        Addr::new(CONTROL_SEGMENT, PAGE + slot * bytes)
     }
 
     fn header(&self) -> &Header {
@@ -76,7 +81,7 @@ impl Control {
     }
 
     pub(crate) fn mailboxes(&self) -> Vec<usize> {
-        (0..self.pes).map(|index| self.part(index) + SEGMENT_BYTES).collect()
+        (0..self.pes).map(|index| self.part(index) + self.segment_bytes).collect()
     }
 
     /// How many cores the node's PEs have between them, once all have opened the segment.
@@ -90,6 +95,6 @@ impl Control {
 
     fn part(&self, index: usize) -> usize {
         assert!(index < self.pes);
-        self.mapping.start() + PAGE + index * PE_BYTES
+        self.mapping.start() + PAGE + index * (self.segment_bytes + MAILBOX_PAGES)
     }
 }

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::channels::{Channels, Lane};
 use super::failure::blame;
-use super::group::GroupState;
+use super::group::Teams;
 use super::wait::SPINS;
-use super::{CONTROL_SEGMENT, Call, Context, Control, Group, Place, Tag};
+use super::{Call, Context, Control, Place, Tag};
 use crate::heap::{HeapLimit, Memfd, RawHeap};
 use crate::join::{Node, Placement, Source, join};
 use crate::watch::{Monitor, Watch};
@@ -57,7 +57,7 @@ pub struct Runtime {
     pub(super) spins: AtomicU32,
     ended: AtomicBool,
     lane: Lane,
-    world: GroupState,
+    pub(super) teams: Teams,
 }
 
 impl Runtime {
@@ -108,7 +108,6 @@ impl Runtime {
         // SAFETY: the proxy is dropped before the heaps and the control segment.
         let proxy = unsafe { Proxy::start(config) }.inspect_err(failed)?;
         watch.connect(notes);
-        let bases = segments.get(CONTROL_SEGMENT).expect("it was just added").bases();
         Ok(Self {
             monitor: Mutex::new(Some(monitor)),
             #[cfg(feature = "gpu")]
@@ -118,7 +117,7 @@ impl Runtime {
             watch,
             host: OnceLock::new(),
             gpu: OnceLock::new(),
-            world: GroupState::new(&placement, bases, 0, (0..pes).collect()),
+            teams: Teams::new(&placement, &segments),
             heap_limit: heap_limit.or(settings
                 .heap_size
                 .map(|bytes| HeapLimit { bytes, variable: "OXSHMEM_HEAP_SIZE" })),
@@ -180,12 +179,6 @@ impl Runtime {
     #[inline(always)]
     pub fn pes(&self) -> usize {
         self.placement.leaders.len()
-    }
-
-    /// The group of all PEs.
-    #[inline]
-    pub fn world(&self) -> Group<'_> {
-        Group { rt: self, state: &self.world }
     }
 
     /// The runtime's own context, on which operations keep their order.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use oxshmem_core::segment::{Addr, MemoryKind};
 
+use super::reducer::Signature;
+
 macro_rules! calls {
     ($($name:ident => |$a:pat_param, $b:pat_param| ($($text:tt)+),)+) => {
         /// A collective call.
@@ -25,6 +27,20 @@ calls! {
     Join => |heap, per_node| ("the job's start with a heap size of {heap} and OXSHMEM_PES_PER_NODE of {per_node} (0 is unset)"),
     Finish => |_, _| ("the job's end"),
     Barrier => |_, _| ("a barrier"),
+    Refusal => |_, _| ("a call that it refuses"),
+    Explanation => |_, _| ("a call that a PE has refused"),
+    SplitStrided => |ranks, stride| ("a split with start {}, stride {} and size {}", ranks >> 32, stride as i64, ranks as u32),
+    Split2d => |width, _| ("a 2-D split into rows of {width}"),
+    Broadcast => |bytes, root| ("a broadcast of {bytes} bytes from root {root}"),
+    Fcollect => |bytes, _| ("an fcollect of {bytes} bytes a PE"),
+    Collect => |_, _| ("a collect"),
+    Alltoall => |bytes, _| ("an alltoall of {bytes} bytes a pair"),
+    AlltoallStrided => |count, element| ("a strided alltoall of {count} elements of {element} bytes a pair"),
+    Alltoallv => |_, _| ("an alltoallv"),
+    Reduce => |count, how| ("a reduction of {count} elements by {}", Signature(how)),
+    ReduceScatter => |count, how| ("a reduce-scatter of {count} elements a PE by {}", Signature(how)),
+    InclusiveScan => |count, how| ("an inclusive scan of {count} elements by {}", Signature(how)),
+    ExclusiveScan => |count, how| ("an exclusive scan of {count} elements by {}", Signature(how)),
     OpenHeap => |_, _| ("the opening of a heap"),
     GrowHeap => |bytes, _| ("the heap's growth by {bytes} bytes"),
     Announce => |segment, _| ("the announcement of segment {segment}"),
@@ -36,7 +52,7 @@ calls! {
     ExclusiveEnd => |_, _| ("the end of an exclusive phase"),
 }
 
-/// A call and the two of its arguments that all PEs must agree on.
+/// A call and the two of its arguments that all PEs must agree on. The first word has 32 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(pub [u64; 3]);
 

@@ -1,0 +1,171 @@
+//! A round's middle, on a group that spans nodes: each leader merges its node's posts, trades with
+//! other leaders by recursive doubling, and publishes the outcome to its node.
+//!
+//! The messages follow one pattern whatever the call, so that members in different calls still meet.
+
+use std::sync::atomic::Ordering::Release;
+
+use oxshmem_core::Result;
+use oxshmem_core::copy::{copy, read, write};
+
+use super::area::{CHUNK, PREFIX, TOTAL, inbox};
+use super::members::{Plan, Step};
+use super::reduce::fold_into;
+use super::round::{Merge, Turn};
+use super::summary::Summary;
+
+/// In a leader's frame the stamp comes first, then the summary, and at once the data.
+pub(super) const DATA: usize = 128;
+pub(super) const SUMMARY: usize = DATA - size_of::<Summary>();
+
+impl Turn<'_> {
+    /// Takes the `summary` of this node's posts, and leaves the group's, with its data, at `TOTAL`.
+    #[track_caller]
+    pub(super) fn lead(&mut self, plan: &Plan, mut summary: Summary, merge: Merge) -> Result<()> {
+        let (total, prefix) = (self.own(TOTAL + DATA), self.own(PREFIX + DATA));
+        if summary.agrees() {
+            summary.len = self.merge_posts(total, merge) as u64;
+        }
+        let scan = if let Merge::Scan(reducer) = merge { Some(reducer) } else { None };
+        match plan {
+            Plan::Hand(step) => {
+                self.send(*step, TOTAL, summary)?;
+                let data;
+                (summary, data) = self.receive(*step);
+                // SAFETY: a message's data fits in a frame.
+                unsafe {
+                    copy(if scan.is_some() { prefix } else { total }, data, summary.len as usize)
+                };
+            }
+            Plan::Double { carried, steps } => {
+                let mut handed = None;
+                if let Some(step) = carried {
+                    let (theirs, data) = self.receive(*step);
+                    summary = self.absorb(summary, (theirs, data), true, merge);
+                    handed = Some(data);
+                }
+                let mut below = false;
+                for step in steps {
+                    self.send(*step, TOTAL, summary)?;
+                    let (theirs, lower) = (self.receive(*step), step.partner < self.rank());
+                    summary = self.absorb(summary, theirs, lower, merge);
+                    if let Some(reducer) = scan.filter(|_| lower) {
+                        // SAFETY: both frames have room for the summary's data.
+                        unsafe {
+                            match std::mem::replace(&mut below, true) {
+                                true => {
+                                    reducer.apply(prefix, theirs.1, prefix, summary.len as usize)
+                                }
+                                false => copy(prefix, theirs.1, summary.len as usize),
+                            }
+                        }
+                    }
+                }
+                if let Some(step) = carried {
+                    self.send(*step, if scan.is_some() { PREFIX } else { TOTAL }, summary)?;
+                }
+                // What the carried node was sent stops short of its own part, which counts here.
+                if let Some((reducer, data)) = scan.zip(handed) {
+                    // SAFETY: as above.
+                    unsafe {
+                        match below {
+                            true => reducer.apply(prefix, prefix, data, summary.len as usize),
+                            false => copy(prefix, data, summary.len as usize),
+                        }
+                    }
+                }
+            }
+        }
+        // SAFETY: the frame is this leader's to write, since its whole node has left the last round.
+        unsafe { write(self.own(TOTAL + SUMMARY).cast(), summary) };
+        self.word(self.rank(), TOTAL).store(self.round.into(), Release);
+        Ok(())
+    }
+
+    /// Merges the data of this node's posts into `total`, and gives its length.
+    fn merge_posts(&self, total: *mut u8, merge: Merge) -> usize {
+        let node = self.state.levels.node.clone();
+        // SAFETY: no post has more than a chunk, and nor does what is written.
+        unsafe {
+            match merge {
+                Merge::Nothing => 0,
+                Merge::Join => node.fold(0, |at, rank| {
+                    let (data, len) = self.data_of(rank);
+                    let len = len.min(CHUNK - at);
+                    copy(total.add(at), data, len);
+                    at + len
+                }),
+                Merge::Reduce(reducer) | Merge::Scan(reducer) => {
+                    let len = self.data_of(node.start).1;
+                    fold_into(total, len, reducer, node.len(), |index| {
+                        self.data_of(node.start + index).0
+                    });
+                    len
+                }
+            }
+        }
+    }
+
+    /// Merges a message from `lower` or higher ranks into the total.
+    fn absorb(
+        &self,
+        mine: Summary,
+        (theirs, data): (Summary, *const u8),
+        lower: bool,
+        merge: Merge,
+    ) -> Summary {
+        let merged = if lower { theirs.then(mine) } else { mine.then(theirs) };
+        let (total, had) = (self.own(TOTAL + DATA), mine.len as usize);
+        let added = (theirs.len as usize).min(CHUNK - had);
+        // SAFETY: no access goes beyond a chunk of either frame.
+        let len = unsafe {
+            match merge {
+                _ if !merged.agrees() => 0,
+                Merge::Nothing => 0,
+                Merge::Join if lower => {
+                    copy(total.add(added), total, had);
+                    copy(total, data, added);
+                    had + added
+                }
+                Merge::Join => {
+                    copy(total.add(had), data, added);
+                    had + added
+                }
+                Merge::Reduce(reducer) | Merge::Scan(reducer) => {
+                    let (a, b) =
+                        if lower { (data, total.cast_const()) } else { (total.cast_const(), data) };
+                    reducer.apply(total, a, b, had);
+                    had
+                }
+            }
+        };
+        Summary { len: len as u64, ..merged }
+    }
+
+    /// Sends `summary` and the data of one of this leader's frames, as one message.
+    #[track_caller]
+    fn send(&self, step: Step, frame: usize, summary: Summary) -> Result<()> {
+        let (to, from) =
+            (self.state.area.after(inbox(step.inbox, self.round)), self.own(frame + SUMMARY));
+        // SAFETY: the frame is this leader's to write, and it holds the summary's data.
+        unsafe {
+            write(from.cast(), summary);
+            self.put_signal(
+                to.after(SUMMARY),
+                from,
+                size_of::<Summary>() + summary.len as usize,
+                to,
+                step.partner,
+            )
+        }
+    }
+
+    #[track_caller]
+    fn receive(&self, step: Step) -> (Summary, *const u8) {
+        let frame = inbox(step.inbox, self.round);
+        self.await_stamp(self.word(self.rank(), frame), step.partner);
+        // SAFETY: the frame is in this member's area.
+        let summary: Summary = unsafe { read(self.own(frame + SUMMARY).cast()) };
+        (Summary { len: summary.len.min(CHUNK as u64), ..summary }, self.own(frame + DATA))
+    }
+}

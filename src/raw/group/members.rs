@@ -1,0 +1,141 @@
+//! Who is in a group, and how its members fall into nodes.
+
+use std::ops::Range;
+
+/// The PEs of a group, by rank.
+#[derive(Clone, Debug)]
+pub struct Members(Box<[u32]>);
+
+impl Members {
+    pub(super) fn new(pes: impl IntoIterator<Item = usize>) -> Self {
+        Self(pes.into_iter().map(|pe| pe as u32).collect())
+    }
+
+    /// Each member's number in the job, by rank.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
+        self.0.iter().map(|pe| *pe as usize)
+    }
+
+    /// The first PE and the step, if the members are evenly spaced.
+    pub fn strided(&self) -> Option<(usize, isize)> {
+        let step = |pair: &[u32]| pair[1] as isize - pair[0] as isize;
+        let stride = self.0.windows(2).next().map_or(1, step);
+        self.0.windows(2).all(|pair| step(pair) == stride).then_some((self.0[0] as usize, stride))
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, rank: usize) -> Option<usize> {
+        self.0.get(rank).map(|pe| *pe as usize)
+    }
+
+    /// Every split keeps or reverses its parent's order, so members are sorted one way or the other.
+    pub(super) fn rank_of(&self, pe: usize) -> Option<usize> {
+        let descending = self.0.first() > self.0.last();
+        let order = |member: &u32| (*member as usize).cmp(&pe);
+        self.0
+            .binary_search_by(
+                |member| if descending { order(member).reverse() } else { order(member) },
+            )
+            .ok()
+    }
+}
+
+/// One step of a leader's exchange with another node's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Step {
+    /// The other leader's rank.
+    pub partner: usize,
+    /// Which inbox the messages use, at both ends.
+    pub inbox: usize,
+}
+
+/// What a leader does in each round: recursive doubling among a power of two of leaders. Each leader
+/// beyond that number hands its part to the next one first, and gets the outcome from it last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Plan {
+    Hand(Step),
+    Double { carried: Option<Step>, steps: Vec<Step> },
+}
+
+/// One member's place. A node is a run of consecutive ranks that share memory, so whatever is merged
+/// node by node stays in the order of ranks.
+#[derive(Clone, Debug)]
+pub(super) struct Levels {
+    /// The ranks of this member's node. The first is its leader.
+    pub node: Range<usize>,
+    /// The leader's plan, if there are other nodes.
+    pub plan: Option<Plan>,
+}
+
+impl Levels {
+    pub fn new(members: &Members, rank: usize, node_of: impl Fn(usize) -> u32) -> Self {
+        let node_at = |rank: usize| node_of(members.0[rank] as usize);
+        let leaders: Vec<usize> =
+            (0..members.len()).filter(|&r| r == 0 || node_at(r) != node_at(r - 1)).collect();
+        let index = leaders.partition_point(|leader| *leader <= rank) - 1;
+        let node = leaders[index]..leaders.get(index + 1).copied().unwrap_or(members.len());
+        Self { node, plan: (leaders.len() > 1).then(|| plan(&leaders, index)) }
+    }
+}
+
+/// How many inboxes a group on at most `nodes` nodes needs.
+pub(super) fn inboxes(nodes: usize) -> usize {
+    nodes.ilog2() as usize + 1
+}
+
+fn plan(leaders: &[usize], index: usize) -> Plan {
+    let levels = leaders.len().ilog2() as usize;
+    let pairs = leaders.len() - (1 << levels);
+    let pair = (index < 2 * pairs).then(|| Step { partner: leaders[index ^ 1], inbox: 0 });
+    if let (Some(step), 0) = (pair, index % 2) {
+        return Plan::Hand(step);
+    }
+    let place = if pair.is_some() { index / 2 } else { index - pairs };
+    let leader_at =
+        |place: usize| leaders[if place < pairs { 2 * place + 1 } else { place + pairs }];
+    let steps =
+        (0..levels).map(|level| Step { partner: leader_at(place ^ 1 << level), inbox: level + 1 });
+    Plan::Double { carried: pair, steps: steps.collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn steps(plan: Plan) -> Vec<Step> {
+        match plan {
+            Plan::Hand(step) => vec![step],
+            Plan::Double { carried, steps } => carried.into_iter().chain(steps).collect(),
+        }
+    }
+
+    #[test]
+    fn leaders_pair_up_in_a_logarithmic_number_of_steps() {
+        for nodes in 2..70 {
+            let leaders: Vec<usize> = (0..nodes).collect();
+            for index in 0..nodes {
+                let mine = steps(plan(&leaders, index));
+                assert!(mine.len() <= inboxes(nodes));
+                for Step { partner, inbox } in mine {
+                    assert!(inbox < inboxes(nodes));
+                    assert!(
+                        steps(plan(&leaders, partner)).contains(&Step { partner: index, inbox })
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn ranks_are_found_in_either_order() {
+        let members = Members::new([9, 6, 3]);
+        assert_eq!([3, 4, 9].map(|pe| members.rank_of(pe)), [Some(2), None, Some(0)]);
+        assert_eq!(members.strided(), Some((9, -3)));
+        assert_eq!(Members::new([0, 1, 3]).strided(), None);
+    }
+}

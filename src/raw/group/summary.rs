@@ -1,0 +1,60 @@
+//! What a round finds out about the members: whether they agree, and the range of their values.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Stands for no rank.
+pub(super) const NOBODY: u64 = u64::MAX;
+
+/// A member and its tag.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Side {
+    pub rank: u64,
+    pub tag: [u64; 3],
+}
+
+/// Covers a run of ranks. It travels between leaders, ahead of their data.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Summary {
+    /// The lowest rank.
+    pub first: Side,
+    /// The lowest rank whose tag is not the first's, or `NOBODY`.
+    pub odd: Side,
+    /// The lowest rank that refused the call, or `NOBODY`.
+    pub refuser: u64,
+    pub least: u64,
+    pub most: u64,
+    /// The bytes of data that come with it.
+    pub len: u64,
+}
+
+impl Summary {
+    pub fn of(rank: usize, tag: [u64; 3], refused: bool, value: u64) -> Self {
+        let (first, odd) = (Side { rank: rank as u64, tag }, Side { rank: NOBODY, tag });
+        Self {
+            first,
+            odd,
+            refuser: if refused { first.rank } else { NOBODY },
+            least: value,
+            most: value,
+            len: 0,
+        }
+    }
+
+    /// Adds the run that follows this one.
+    pub fn then(self, higher: Self) -> Self {
+        let odd = match self.odd.rank {
+            NOBODY if higher.first.tag != self.first.tag => higher.first,
+            NOBODY => higher.odd,
+            _ => self.odd,
+        };
+        let (least, most) = (self.least.min(higher.least), self.most.max(higher.most));
+        Self { odd, refuser: self.refuser.min(higher.refuser), least, most, ..self }
+    }
+
+    /// Whether all gave one tag, so that their data can be merged.
+    pub fn agrees(&self) -> bool {
+        self.odd.rank == NOBODY
+    }
+}
