@@ -31,6 +31,7 @@
 mod allocate;
 mod array;
 mod atomic;
+mod collectives;
 mod ctx;
 mod exclusive;
 #[cfg(feature = "gpu")]
@@ -38,26 +39,30 @@ pub mod gpu;
 mod heap;
 mod job;
 mod join;
+mod lock;
 mod memory;
 #[doc(hidden)]
 pub mod raw;
 mod team;
 mod view;
 mod watch;
+mod when;
 mod world;
 
 pub use allocate::Heap;
 pub use array::Array;
 pub use atomic::{Atom, Atomic, Atomics, Cmp, Integer, Word};
 pub use bytemuck::Pod;
-pub use ctx::{Ctx, Scope};
+pub use ctx::{Ctx, Scope, Strides};
 pub use exclusive::Exclusive;
 pub use half::{bf16, f16};
 pub use job::{Job, run};
+pub use lock::{Lock, LockGuard};
 pub use memory::{Device, Host, Memory, Sink, Source};
 pub use oxshmem_core::segment::MemoryKind;
 pub use oxshmem_core::{Error, ErrorKind, Result};
 pub use raw::{Number, Op};
 pub use team::Team;
 pub use view::{Span, View};
+pub use when::When;
 pub use world::{Location, World};

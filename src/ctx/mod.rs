@@ -1,7 +1,9 @@
 //! Contexts: puts, gets and signals, and their ordering and completion.
 
 mod atomics;
+mod fetching;
 mod scope;
+mod strided;
 
 use std::cell::Cell;
 use std::fmt;
@@ -11,6 +13,8 @@ use bytemuck::Pod;
 use oxshmem_core::Result;
 
 pub use scope::Scope;
+pub use strided::Strides;
+pub(crate) use strided::reach;
 
 use crate::atomic::amo;
 use crate::raw::{AtomicOp, Completion, Context, OwnedContext};

@@ -6,10 +6,10 @@ mod context;
 mod control;
 mod failure;
 mod group;
-mod observed;
 mod lock;
 #[cfg(not(feature = "gpu"))]
 mod no_gpu;
+mod observed;
 mod reducer;
 mod runtime;
 mod strided;
