@@ -1,0 +1,99 @@
+//! Teams, collectives, locks, strided transfers and waits on many words, in real jobs.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod faults;
+mod model;
+mod on_heap;
+mod teams;
+
+use common::{Launch, by_every_route, in_job};
+use oxshmem::Op;
+
+macro_rules! model_tests {
+    ($($name:ident: $pes:literal),+) => {$(
+        #[test]
+        fn $name() {
+            by_every_route($pes, |world| model::compare(world, world.heap(), 20, usize::MAX));
+        }
+    )+};
+}
+model_tests!(one_pe_matches_the_model: 1, two_pes_match_the_model: 2, three_pes_match_the_model: 3, five_pes_match_the_model: 5, eight_pes_match_the_model: 8);
+
+#[test]
+fn inexact_sums_have_the_same_bits_everywhere_and_every_time() {
+    by_every_route(7, |world| {
+        let mut rng = fastrand::Rng::with_seed(world.pe() as u64);
+        let values: Vec<f32> =
+            (0..20_000).map(|_| (rng.f32() - 0.5) * 10f32.powi(rng.i32(-6..6))).collect();
+        let array = world.alloc::<f32>(values.len())?;
+        let mut whole = values.clone();
+        world.reduce_in_place(Op::Sum, &mut whole)?;
+        // Each length and kind of buffer takes another path.
+        for len in [1, 100, 400, values.len()] {
+            array.view(..).copy_from(&values)?;
+            world.reduce_in_place(Op::Sum, array.view(..len))?;
+            let bits = |sums: &[f32]| sums.iter().map(|sum| sum.to_bits()).collect::<Vec<_>>();
+            let (mine, mut firsts) = (bits(&array.view(..len).to_vec()?), bits(&whole[..len]));
+            world.broadcast_in_place(&mut firsts, 0)?;
+            assert!(mine == firsts, "{len} elements");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn plain_values_are_reduced_gathered_and_broadcast() {
+    in_job(&Launch::mapped(3), |world| {
+        assert_eq!(world.reduce(Op::Sum, world.pe() as f64 + 0.5)?, 4.5);
+        assert_eq!(world.all_gather([world.pe(); 2])?, [[0, 0], [1, 1], [2, 2]]);
+        assert_eq!(world.broadcast_value(world.pe() * 7, 2)?, 14);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
+    use oxshmem::raw::Reducer;
+
+    /// Composes maps `x * a + b`, which is associative but does not commute.
+    unsafe extern "C" fn compose(out: *mut u8, a: *const u8, b: *const u8, count: usize) {
+        let (out, a, b) = (out.cast::<[u32; 3]>(), a.cast::<[u32; 3]>(), b.cast::<[u32; 3]>());
+        for i in 0..count {
+            // SAFETY: each pointer has `count` elements.
+            unsafe { *out.add(i) = then(*a.add(i), *b.add(i)) };
+        }
+    }
+    fn then(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
+        [f[0] * g[0], f[1] * g[0] + g[1], f[2] + g[2]]
+    }
+    by_every_route(6, |world| {
+        let map = |pe: usize, i: usize| [2 + pe as u32, i as u32 + pe as u32, 1];
+        let array = world.alloc::<[u32; 3]>(33_000)?;
+        for count in [1, 700, array.len()] {
+            (0..count).for_each(|i| array.view(..).store(i, map(world.pe(), i)));
+            let at = array.as_ptr().cast();
+            // SAFETY: the array has `count` elements of 12 bytes.
+            unsafe { world.group().reduce(at, at, count, Reducer::custom(Op::Prod, 12, compose)) }?;
+            let want = |i| (0..6).map(|pe| map(pe, i)).reduce(then).unwrap();
+            assert!(array.view(..count).iter().eq((0..count).map(want)), "{count} elements");
+        }
+        Ok(())
+    });
+}
+
+macro_rules! host_heap_tests {
+    ($($name:ident),+) => {$(
+        #[test]
+        fn $name() {
+            in_job(&Launch::mapped(1), |world| on_heap::$name(world, world.heap()));
+            by_every_route(3, |world| on_heap::$name(world, world.heap()));
+        }
+    )+};
+}
+host_heap_tests!(
+    a_lock_guards_a_count,
+    strided_transfers_keep_their_gaps,
+    non_blocking_atomics_fetch,
+    many_words_are_tested_and_awaited
+);

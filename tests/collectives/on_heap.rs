@@ -1,0 +1,144 @@
+//! Locks, strided transfers, non-blocking atomics and waits on many words, on either heap. The GPU
+//! suite runs these too.
+
+use oxshmem::{Cmp, ErrorKind, Heap, Memory, Result, Strides, World};
+
+pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>) -> Result<()> {
+    const ROUNDS: usize = 25;
+    let (lock, count, ctx) = (heap.lock()?, heap.alloc::<usize>(1)?, world.ctx()?);
+    let (me, last) = (world.pe(), world.pes() - 1);
+    assert_eq!(ctx.lock_holder(&lock)?, None);
+    world.barrier()?;
+    let held = (me == last).then(|| ctx.try_lock(&lock)).transpose()?;
+    world.barrier()?;
+    assert!(ctx.try_lock(&lock)?.is_none());
+    assert_eq!(ctx.lock_holder(&lock)?, Some(last));
+    world.barrier()?;
+    held.map_or(Ok(()), |held| held.unwrap().unlock())?;
+
+    std::thread::scope(|scope| {
+        for ctx in [world.ctx().unwrap(), world.ctx().unwrap()] {
+            let (lock, count) = (&lock, &count);
+            scope.spawn(move || {
+                for _ in 0..ROUNDS {
+                    let _held = ctx.lock(lock).unwrap();
+                    ctx.put_value(count, 0, ctx.get_value(count, 0, last).unwrap() + 1, last)
+                        .unwrap();
+                }
+            });
+        }
+    });
+    world.barrier()?;
+    assert_eq!(ctx.get_value(&count, 0, last)?, 2 * ROUNDS * world.pes());
+    world.barrier()
+}
+
+pub fn strided_transfers_keep_their_gaps<M: Memory>(
+    world: &World<'_>,
+    heap: Heap<'_, '_, M>,
+) -> Result<()> {
+    const LEN: usize = 9000;
+    let (array, ctx) = (heap.alloc::<u32>(LEN)?, world.ctx()?);
+    let values = |pe: usize| (1..=LEN).map(|i| (pe * LEN + i) as u32).collect::<Vec<_>>();
+    for (count, block, far, near) in [
+        (40, 1, 3, 2),
+        (7, 2, 2, 5),
+        (5, 3, 3, 3),
+        (3, 2500, 3000, 2600),
+        (0, 4, 4, 4),
+        (1, 9, 0, 0),
+    ] {
+        let (mut there, mut back) = (vec![0; LEN], vec![0; LEN]);
+        array.view(..).copy_from(&there)?;
+        world.barrier()?;
+        ctx.put_strided(
+            &array,
+            &values(world.pe()),
+            Strides::new(count, far, near).blocks_of(block),
+            world.ring(1),
+        )?;
+        world.barrier()?;
+        ctx.get_strided(
+            &mut back,
+            &array,
+            Strides::new(count, near, far).blocks_of(block),
+            world.ring(1),
+        )?;
+        let (mut returned, left, mine) = (vec![0; LEN], values(world.ring(-1)), values(world.pe()));
+        for i in 0..count {
+            there[i * far..][..block].copy_from_slice(&left[i * near..][..block]);
+            returned[i * near..][..block].copy_from_slice(&mine[i * near..][..block]);
+        }
+        assert!(array.to_vec()? == there && back == returned, "{count} blocks of {block}");
+        world.barrier()?;
+    }
+    let refusal =
+        |strides, pe| ctx.put_strided(array.view(..6), &[0; 6], strides, pe).unwrap_err().kind();
+    assert_eq!(refusal(Strides::new(3, 3, 1), 0), ErrorKind::OutOfBounds);
+    assert_eq!(refusal(Strides::new(3, 1, usize::MAX), 0), ErrorKind::OutOfBounds);
+    assert_eq!(refusal(Strides::new(2, 1, 2).blocks_of(2), 0), ErrorKind::InvalidArgument);
+    assert_eq!(refusal(Strides::new(1, 1, 1), world.pes()), ErrorKind::InvalidPe);
+    Ok(())
+}
+
+pub fn non_blocking_atomics_fetch<M: Memory>(
+    world: &World<'_>,
+    heap: Heap<'_, '_, M>,
+) -> Result<()> {
+    let (words, ctx, pe) = (heap.atomics::<i32>(8)?, world.ctx()?, world.ring(1));
+    (0..8).try_for_each(|i| ctx.atomic_set(words.at(i), 12, pe))?;
+    ctx.fence()?;
+    let mut old = [0; 9];
+    let [a, b, c, d, e, f, g, h, _] = &mut old;
+    ctx.nbi(|s| {
+        s.atomic_fetch(a, words.at(0), pe)?;
+        s.atomic_swap(b, words.at(1), -5, pe)?;
+        s.atomic_fetch_add(c, words.at(2), -20, pe)?;
+        s.atomic_fetch_inc(d, words.at(3), pe)?;
+        s.atomic_fetch_and(e, words.at(4), 6, pe)?;
+        s.atomic_fetch_or(f, words.at(5), 6, pe)?;
+        s.atomic_fetch_xor(g, words.at(6), 6, pe)?;
+        s.atomic_compare_swap(h, words.at(7), 12, 1, pe)
+    })?;
+    assert_eq!(old, [12, 12, 12, 12, 12, 12, 12, 12, 0]);
+    world.barrier()?;
+    assert_eq!(words.to_vec()?, [12, -5, -8, 13, 4, 14, 10, 1]);
+    Ok(())
+}
+
+pub fn many_words_are_tested_and_awaited<M: Memory>(
+    world: &World<'_>,
+    heap: Heap<'_, '_, M>,
+) -> Result<()> {
+    const LEN: usize = 600;
+    let (words, ctx, pe) = (heap.atomics::<i32>(LEN)?, world.ctx()?, world.ring(1));
+    let (negative, mut skip) = (words.when(Cmp::Lt, 0), [true; LEN]);
+    assert_eq!(
+        (negative.test_all()?, negative.test_any()?, negative.test_some()?),
+        (false, None, vec![])
+    );
+    let none = negative.skipping(&skip);
+    assert_eq!(
+        (none.test_all()?, none.wait_all()?, none.wait_any()?, none.wait_some()?),
+        (true, (), None, vec![])
+    );
+    assert_eq!(
+        negative.skipping(&skip[1..]).test_all().unwrap_err().kind(),
+        ErrorKind::OutOfBounds
+    );
+    world.barrier()?;
+
+    let (set, mut values) = ([3, 300, LEN - 1], [0; LEN]);
+    for index in set {
+        (values[index], skip[index]) = (-(index as i32), false);
+        ctx.atomic_set(words.at(index), values[index], pe)?;
+    }
+    assert!(set.contains(&negative.wait_any()?.unwrap()));
+    words.when_each(Cmp::Eq, &values).wait_all()?;
+    assert_eq!(negative.wait_some()?, set);
+    assert!(negative.skipping(&skip).test_all()? && !negative.test_all()?);
+    let seen: std::collections::BTreeSet<_> =
+        (0..20).filter_map(|_| negative.test_any().unwrap()).collect();
+    assert_eq!(Vec::from_iter(seen), set, "each word has its turn");
+    Ok(())
+}
