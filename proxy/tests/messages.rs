@@ -3,13 +3,12 @@
 
 #[allow(dead_code, reason = "each test program uses a part")]
 mod rig;
+#[path = "rig/sends.rs"]
+mod sends;
 
-use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
+use mpi::ffi;
 use oxshmem_core::Result;
 use oxshmem_core::segment::Addr;
 use oxshmem_proxy::{Activity, Channel, INLINE_BYTES, Op, Requests, Source};
@@ -20,23 +19,6 @@ const WORD: Addr = Addr::new(HOST, 0);
 const DATA: Addr = Addr::new(HOST, 64);
 const INCREMENT: Op = Op::Atomic { at: WORD, amo: add(1), result: None };
 
-static SENT: AtomicUsize = AtomicUsize::new(0);
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn MPI_Isend(
-    from: *const c_void,
-    count: c_int,
-    datatype: MPI_Datatype,
-    rank: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: *mut MPI_Request,
-) -> c_int {
-    SENT.fetch_add(1, SeqCst);
-    // SAFETY: the caller's own arguments.
-    unsafe { ffi::PMPI_Isend(from, count, datatype, rank, tag, comm, request) }
-}
-
 /// A barrier that the engine has no part in.
 fn meet() {
     // SAFETY: the rig has started MPI.
@@ -46,7 +28,7 @@ fn meet() {
 /// The messages that this PE sends while PE 0 does `work`, and PE 1 waits for its word to reach `value`.
 fn count(pe: &Pe, value: u64, work: impl FnOnce()) -> usize {
     meet();
-    let before = SENT.load(SeqCst);
+    let before = sends::count();
     meet();
     if pe.me == 0 {
         work();
@@ -54,7 +36,7 @@ fn count(pe: &Pe, value: u64, work: impl FnOnce()) -> usize {
         pe.until(|| pe.word(WORD) >= value);
     }
     meet();
-    SENT.load(SeqCst) - before
+    sends::count() - before
 }
 
 #[test]

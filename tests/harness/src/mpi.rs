@@ -5,7 +5,7 @@ pub(crate) const ENVIRONMENT: [(&str, &str); 4] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"),
 ];
 
 /// The command that starts `pes` ranks: the words of `HARNESS_MPIRUN`, or else `mpirun`.

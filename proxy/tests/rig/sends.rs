@@ -1,0 +1,28 @@
+//! Counts the messages that this process sends, through MPI's profiling interface.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
+
+static SENT: AtomicUsize = AtomicUsize::new(0);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Isend(
+    from: *const c_void,
+    count: c_int,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> c_int {
+    SENT.fetch_add(1, SeqCst);
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Isend(from, count, datatype, rank, tag, comm, request) }
+}
+
+pub fn count() -> usize {
+    SENT.load(SeqCst)
+}
