@@ -92,7 +92,7 @@ impl Module {
             crate::calls::NOT_FOUND => Ok(None),
             status => {
                 on.check(find.name, status)?;
-                Ok(Some(Global { module: self.clone(), address, bytes }))
+                Ok(Some(Global { gpu: self.0.gpu.clone(), _module: Some(self.clone()), address, bytes }))
             }
         }
     }
@@ -101,12 +101,22 @@ impl Module {
 /// A variable in a [`Module`].
 #[derive(Debug)]
 pub struct Global {
-    module: Module,
+    gpu: Gpu,
+    /// Keeps it loaded, unless the program does.
+    _module: Option<Module>,
     address: usize,
     bytes: usize,
 }
 
 impl Global {
+    /// A variable of kernels that the program's own HIP or CUDA runtime has loaded.
+    ///
+    /// # Safety
+    /// The range stays valid on `gpu` for as long as this value lives.
+    pub unsafe fn from_raw(gpu: &Gpu, address: usize, bytes: usize) -> Self {
+        Self { gpu: gpu.clone(), _module: None, address, bytes }
+    }
+
     /// Its first address.
     pub fn address(&self) -> usize {
         self.address
@@ -122,7 +132,7 @@ impl Global {
         check_range(0, size_of::<T>(), self.bytes, "bytes")?;
         let from = std::ptr::from_ref(value).expose_provenance();
         // SAFETY: one range was just checked, and the other is a reference.
-        unsafe { self.module.0.gpu.copy(self.address, from, size_of::<T>()) }
+        unsafe { self.gpu.copy(self.address, from, size_of::<T>()) }
     }
 }
 

@@ -1,0 +1,39 @@
+// For HIP and CUDA programs: OpenSHMEM on the host, oxshmem.hpp in kernels, and what joins the two.
+// Each function opens the GPU heap if it is not open, which is collective, and ends the job on failure.
+#ifndef OXSHMEM_SHMEMX_GPU_HPP
+#define OXSHMEM_SHMEMX_GPU_HPP
+
+#include <cstdio>
+
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_runtime.h>
+#endif
+
+#define OXSHMEM_STATIC_CONTEXT
+#include "oxshmem.hpp"
+#include "shmemx.h"
+
+/// The context to pass to kernels. It stays valid while the heap grows.
+inline oxshmem::Context shmemx_gpu_context() {
+  oxshmem::Context context;
+  if (shmemx_gpu_get_context(&context, sizeof context)) shmem_global_exit(1);
+  return context;
+}
+
+/// Makes oxshmem::default_context() work in this source file's kernels, until shmem_finalize.
+static inline void shmemx_gpu_register() {
+  void *variable = nullptr;
+#ifdef __HIP__
+  int error = hipGetSymbolAddress(&variable, HIP_SYMBOL(oxshmem_default_context));
+#else
+  int error = cudaGetSymbolAddress(&variable, oxshmem_default_context);
+#endif
+  if (error)
+    std::fprintf(stderr, "shmemx_gpu_register: cannot load this file's kernels (error %d): "
+                         "were they compiled for this GPU?\n", error);
+  if (error || shmemx_gpu_keep_context(variable, sizeof(oxshmem::Context))) shmem_global_exit(1);
+}
+
+#endif

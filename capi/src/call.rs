@@ -1,0 +1,123 @@
+//! Which C function was called, and how a bad call ends the job.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+
+use oxshmem::Result;
+use oxshmem::raw::Identity;
+
+use crate::job;
+
+/// What kind of number an element is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[expect(dead_code, reason = "the stubs make them")]
+pub enum Class {
+    Signed,
+    Unsigned,
+    Real,
+    Complex,
+}
+
+/// A C function's name and element type. The twin of `c/call.h`.
+#[repr(C)]
+pub struct Call {
+    size: u8,
+    pub class: Class,
+    length: u8,
+    name: [u8; 45],
+}
+
+/// Writes out what the program has printed, which an abrupt exit would lose.
+pub fn flush() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the stream is the C library's own.
+    unsafe { libc::fflush(stdout) };
+}
+
+/// Ends the job, or this process if it is in none.
+#[cold]
+pub fn fail(name: &str, why: impl Display) -> ! {
+    flush();
+    if let Some(job) = job::current() {
+        job.rt.abort(format_args!("{name}: {why}"))
+    }
+    report(name, why);
+    // SAFETY: it only ends the process. Exit handlers could wait for other PEs.
+    unsafe { libc::_exit(1) }
+}
+
+fn report(name: &str, why: impl Display) {
+    let place = job::last_place().or_else(|| Identity::detect().ok()??.rank_and_size);
+    let line = format!("oxshmem: PE {}: {name}: {why}\n", place.map_or(0, |(pe, _)| pe));
+    eprint!("{line}");
+}
+
+impl Call {
+    pub fn name(&self) -> &str {
+        str::from_utf8(&self.name[..self.length.into()]).unwrap_or_default()
+    }
+
+    /// The size of an element.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.size.into()
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn fail(&self, why: impl Display) -> ! {
+        fail(self.name(), why)
+    }
+
+    #[inline(always)]
+    pub fn ok<T>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| self.fail(error))
+    }
+
+    /// 0, or 1 after printing the error.
+    pub fn status(&self, result: Result<()>) -> c_int {
+        result.inspect_err(|error| report(self.name(), error)).is_err().into()
+    }
+
+    /// The size of `count` elements.
+    #[inline(always)]
+    pub fn bytes(&self, count: usize, argument: &str) -> usize {
+        #[cold]
+        fn overflows(call: &Call, count: usize, argument: &str) -> ! {
+            call.fail(format_args!("{argument} is {count}, whose size in bytes overflows"))
+        }
+        count.checked_mul(self.size()).unwrap_or_else(|| overflows(self, count, argument))
+    }
+
+    /// Checks a PE's number among `pes`.
+    #[inline(always)]
+    pub fn pe(&self, pe: c_int, pes: usize, argument: &str) -> usize {
+        #[cold]
+        fn unknown(call: &Call, pe: c_int, pes: usize, argument: &str) -> ! {
+            call.fail(format_args!("{argument} is {pe}, but the PEs here are 0 to {}", pes - 1))
+        }
+        if (pe as usize) < pes { pe as usize } else { unknown(self, pe, pes, argument) }
+    }
+
+    /// Refuses a null pointer.
+    #[inline(always)]
+    pub fn given<T>(&self, pointer: *const T, argument: &str) -> *mut T {
+        #[cold]
+        fn null(call: &Call, argument: &str) -> ! {
+            call.fail(format_args!("{argument} is null"))
+        }
+        if pointer.is_null() { null(self, argument) } else { pointer.cast_mut() }
+    }
+
+    /// Stores a result.
+    ///
+    /// # Safety
+    /// `pointer` is null or writable.
+    pub unsafe fn set<T>(&self, pointer: *mut T, argument: &str, value: T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.given(pointer, argument).write(value) }
+    }
+}

@@ -1,0 +1,149 @@
+//! Contexts, their sessions, and ordering and completion on them.
+
+use std::ffi::{c_int, c_long, c_void};
+use std::sync::Arc;
+
+use oxshmem::Result;
+use oxshmem::raw::{Context, Group, OwnedContext, Runtime};
+
+use crate::call::Call;
+use crate::entries;
+use crate::handles::INVALID;
+use crate::job::Job;
+use crate::teams::WORLD;
+
+/// `SHMEM_CTX_DEFAULT`. The table's handles follow it.
+const DEFAULT: usize = 1;
+/// `SHMEM_CTX_SERIALIZED`, `SHMEM_CTX_PRIVATE` and `SHMEM_CTX_NOSTORE`: promises that no path needs.
+const OPTIONS: c_long = 7;
+
+pub struct Ctx {
+    context: OwnedContext,
+    team: usize,
+    pes: usize,
+    /// The team's PEs, or none for the world.
+    members: Box<[usize]>,
+}
+
+impl Ctx {
+    pub fn new(rt: &Arc<Runtime>, team: usize, group: &Group<'_>) -> Result<Self> {
+        let members = if team == WORLD { Box::default() } else { group.members().iter().collect() };
+        Ok(Self { context: OwnedContext::new(Arc::clone(rt))?, team, pes: group.size(), members })
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Context<'_> {
+        self.context.get()
+    }
+
+    /// The job's number for one of the team's PEs.
+    #[inline(always)]
+    fn pe(&self, call: &Call, pe: c_int, argument: &str) -> usize {
+        let pe = call.pe(pe, self.pes, argument);
+        self.members.get(pe).copied().unwrap_or(pe)
+    }
+}
+
+impl Job {
+    /// # Safety
+    /// Nothing else uses the context.
+    pub unsafe fn destroy_context(&self, handle: usize) -> Option<Box<Ctx>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.contexts.remove(handle - DEFAULT) }
+    }
+}
+
+impl Call {
+    #[inline(always)]
+    fn ctx(&self, job: &'static Job, handle: usize) -> &'static Ctx {
+        #[cold]
+        fn unknown(call: &Call, handle: usize) -> ! {
+            if handle == INVALID {
+                call.fail("ctx is SHMEM_CTX_INVALID")
+            }
+            call.fail(format_args!("ctx is {handle:#x}, which was destroyed or never made"))
+        }
+        if handle == DEFAULT {
+            return &job.default;
+        }
+        job.contexts.get(handle.wrapping_sub(DEFAULT)).unwrap_or_else(|| unknown(self, handle))
+    }
+
+    /// `None` for `SHMEM_CTX_INVALID`.
+    #[inline(always)]
+    fn valid_ctx(&self, handle: usize) -> Option<&'static Ctx> {
+        let job = self.job();
+        (handle != INVALID).then(|| self.ctx(job, handle))
+    }
+
+    /// What every operation on another PE starts with: the job, the context, and the PE in the job.
+    #[inline(always)]
+    pub fn aim(&self, ctx: usize, pe: c_int) -> (&'static Job, Context<'static>, usize) {
+        let job = self.job();
+        let ctx = self.ctx(job, ctx);
+        (job, ctx.get(), ctx.pe(self, pe, "pe"))
+    }
+}
+
+fn create(call: &Call, team: usize, options: c_long) -> Option<usize> {
+    let (job, parent) = (call.job(), call.team(team).filter(|_| options & !OPTIONS == 0)?);
+    let handle = job.contexts.insert(Ctx::new(&job.owner, team, &parent.group).ok()?)? + DEFAULT;
+    parent.contexts.lock().push(handle);
+    Some(handle)
+}
+
+entries! {
+    fn oxs_team_create_ctx(team: usize, options: c_long, ctx: *mut usize, call: &Call) -> c_int {
+        let handle = create(call, team, options);
+        // SAFETY: the caller's promise.
+        unsafe { call.set(ctx, "ctx", handle.unwrap_or(INVALID)) };
+        handle.is_none().into()
+    }
+
+    fn oxs_ctx_create(options: c_long, ctx: *mut usize, call: &Call) -> c_int {
+        // SAFETY: the caller's promise.
+        unsafe { oxs_team_create_ctx(WORLD, options, ctx, call) }
+    }
+
+    fn oxs_ctx_destroy(handle: usize, call: &Call) {
+        let Some(ctx) = call.valid_ctx(handle) else { return };
+        if handle == DEFAULT {
+            call.fail("ctx is SHMEM_CTX_DEFAULT, which cannot be destroyed")
+        }
+        call.team(ctx.team).inspect(|team| team.contexts.lock().retain(|other| *other != handle));
+        // SAFETY: a program may not use a context while it destroys it.
+        unsafe { call.job().destroy_context(handle) };
+    }
+
+    fn oxs_ctx_get_team(ctx: usize, team: *mut usize, call: &Call) -> c_int {
+        let found = call.valid_ctx(ctx).map_or(INVALID, |ctx| ctx.team);
+        // SAFETY: the caller's promise.
+        unsafe { call.set(team, "team", found) };
+        (found == INVALID).into()
+    }
+
+    /// A session only gives hints, and small operations to other nodes are always batched.
+    fn oxs_session_start(ctx: usize, _options: c_long, _config: *const c_void, _mask: c_long, call: &Call) {
+        call.valid_ctx(ctx);
+    }
+
+    fn oxs_session_stop(ctx: usize, call: &Call) {
+        call.valid_ctx(ctx);
+    }
+
+    fn oxs_fence(ctx: usize, call: &Call) {
+        call.valid_ctx(ctx).inspect(|ctx| call.ok(ctx.get().fence()));
+    }
+
+    fn oxs_quiet(ctx: usize, call: &Call) {
+        call.valid_ctx(ctx).inspect(|ctx| call.ok(ctx.get().quiet()));
+    }
+
+    fn oxs_pe_quiet(pes: *const c_int, npes: usize, ctx: usize, call: &Call) {
+        let Some(ctx) = call.valid_ctx(ctx).filter(|_| npes > 0) else { return };
+        // SAFETY: the caller gives that many.
+        let pes = unsafe { std::slice::from_raw_parts(call.given(pes, "target_pes"), npes) };
+        let pes: Vec<_> = pes.iter().map(|pe| ctx.pe(call, *pe, "one of target_pes")).collect();
+        call.ok(ctx.get().quiet_pes(&pes));
+    }
+}

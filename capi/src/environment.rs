@@ -1,0 +1,65 @@
+//! The specification's environment variables.
+
+use oxshmem::Result;
+use oxshmem::raw::{HeapLimit, Runtime};
+use oxshmem_core::settings::{VARIABLES, read};
+use oxshmem_core::size;
+
+pub const VERSION: (i32, i32) = (1, 6);
+pub const VENDOR: &str = concat!("oxshmem ", env!("CARGO_PKG_VERSION"));
+
+const HELP: [(&str, &str); 4] = [
+    ("SHMEM_VERSION", "Print the library's version at the start."),
+    ("SHMEM_INFO", "Print this text at the start."),
+    (
+        "SHMEM_SYMMETRIC_SIZE",
+        "The most that the heap may hold on each PE, such as 1.5G. Default: as memory allows.",
+    ),
+    (
+        "SHMEM_DEBUG",
+        "Have each PE print its place in the job and its symmetric memory at the start.",
+    ),
+];
+
+/// Any value counts, and so does the deprecated spelling.
+fn is_set(name: &str) -> bool {
+    ["SHMEM", "SMA"].iter().any(|prefix| std::env::var_os(format!("{prefix}_{name}")).is_some())
+}
+
+pub fn heap_limit() -> Result<Option<HeapLimit>> {
+    for variable in ["SHMEM_SYMMETRIC_SIZE", "SMA_SYMMETRIC_SIZE"] {
+        if let Some(bytes) = read(variable, size::parse)? {
+            return Ok(Some(HeapLimit { bytes, variable }));
+        }
+    }
+    Ok(None)
+}
+
+/// Prints what the variables ask for.
+pub fn greet(rt: &Runtime) {
+    if rt.me() == 0 && (is_set("VERSION") || is_set("INFO")) {
+        println!("{VENDOR}, OpenSHMEM {}.{}", VERSION.0, VERSION.1);
+    }
+    if rt.me() == 0 && is_set("INFO") {
+        for (name, help) in HELP.into_iter().chain(VARIABLES.iter().map(|row| (row.name, row.help)))
+        {
+            let value = std::env::var(name).map(|value| format!("={value}")).unwrap_or_default();
+            println!("  {name}{value}\n      {help}");
+        }
+    }
+    if is_set("DEBUG") {
+        let (me, place) = (rt.me(), &rt.placement);
+        let range = |s: &oxshmem::raw::Segment| {
+            format!("{:#x} ({})", s.bases()[me], size::Bytes(s.backed()))
+        };
+        let line = format!(
+            "oxshmem: PE {me} of {}, process {}, started by {}; its node has PEs {:?}; segments at {}\n",
+            rt.pes(),
+            std::process::id(),
+            place.launcher,
+            place.node,
+            rt.segments.iter().skip(1).map(range).collect::<Vec<_>>().join(", "),
+        );
+        eprint!("{line}");
+    }
+}

@@ -1,0 +1,84 @@
+//! Where the program's own variables lie, from its ELF headers.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+
+use libc::{Elf64_Phdr, PF_W, PT_GNU_RELRO, PT_INTERP, PT_LOAD, dl_phdr_info};
+
+/// The main program, as it is loaded.
+pub struct Image {
+    bias: usize,
+    headers: &'static [Elf64_Phdr],
+}
+
+/// Whole pages of writable variables.
+pub struct Writable {
+    pub pages: Range<usize>,
+    /// Where the pages that come from the file end. The rest start as zeros.
+    pub file_end: usize,
+}
+
+impl Image {
+    pub fn of_program() -> Self {
+        unsafe extern "C" fn first(info: *mut dl_phdr_info, _: usize, image: *mut c_void) -> c_int {
+            // SAFETY: the loader describes the program first, and its headers stay mapped.
+            unsafe {
+                let headers =
+                    std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+                *image.cast() = Image { bias: (*info).dlpi_addr as usize, headers };
+            }
+            1
+        }
+        let mut image = Self { bias: 0, headers: &[] };
+        // SAFETY: the callback is given the `Image` that it expects.
+        unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut image).cast()) };
+        image
+    }
+
+    fn ranges(&self, kind: u32) -> impl Iterator<Item = (&Elf64_Phdr, Range<usize>)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias + header.p_vaddr as usize;
+            (header, start..start + header.p_memsz as usize)
+        })
+    }
+
+    /// Whether the C library is inside the program, with its state among the variables.
+    pub fn is_static(&self) -> bool {
+        self.ranges(PT_INTERP).next().is_none()
+    }
+
+    /// Whether the program was linked with this library, rather than loading it by `dlopen`, as an
+    /// interpreter does. Then the loader holds it: in the program itself, or in its global scope.
+    pub fn links_us(&self) -> bool {
+        let here = Self::links_us as *const () as usize;
+        if self.ranges(PT_LOAD).any(|(_, range)| range.contains(&here)) {
+            return true;
+        }
+        // SAFETY: the program's handle is always valid, and the name is a C string.
+        unsafe {
+            !libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), c"pshmem_init".as_ptr())
+                .is_null()
+        }
+    }
+
+    /// The writable pages, less those that the loader protects after relocation.
+    pub fn writable(&self) -> Vec<Writable> {
+        let page = rustix::param::page_size();
+        let protected = self.ranges(PT_GNU_RELRO).next().map_or(0..0, |(_, range)| range);
+        let segments = self.ranges(PT_LOAD).filter(|(header, _)| header.p_flags & PF_W != 0);
+        let pages = |(header, range): (&Elf64_Phdr, Range<usize>)| {
+            let start = if protected.contains(&range.start) { protected.end } else { range.start };
+            let file_end = (range.start + header.p_filesz as usize).next_multiple_of(page);
+            let pages = start / page * page..range.end.next_multiple_of(page);
+            (start < range.end).then_some(Writable { pages, file_end })
+        };
+        segments.filter_map(pages).collect()
+    }
+
+    /// Whether the `len` bytes at `address` are constants, and so the same on every PE.
+    pub fn is_constant(&self, address: usize, len: usize) -> bool {
+        let fixed = self.ranges(PT_LOAD).filter(|(header, _)| header.p_flags & PF_W == 0);
+        let mut constants = fixed.chain(self.ranges(PT_GNU_RELRO));
+        constants.any(|(_, range)| range.contains(&address) && len <= range.end - address)
+    }
+}

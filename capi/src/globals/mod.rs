@@ -1,0 +1,63 @@
+//! Makes the program's global and static variables symmetric.
+
+mod image;
+mod remap;
+
+use std::os::fd::AsFd;
+
+use oxshmem::raw::{Call, Mapping, Runtime, Segment, Tag};
+use oxshmem::{MemoryKind, Result};
+use oxshmem_core::backing::Handle;
+use oxshmem_core::error;
+
+pub use image::Image;
+use remap::Region;
+
+/// Collective: adds a segment for each region of variables, and gives them with the mappings that they
+/// need. PEs that run programs of different shapes get none.
+pub fn attach(rt: &Runtime) -> Result<(Vec<&Segment>, Vec<Mapping>)> {
+    let (world, tag) = (rt.world(), Tag::new(Call::OpenHeap, u64::MAX, 0));
+    let regions = world.agree(tag, remap::regions())?;
+    let digest = |digest: u64, region: &Region| digest.rotate_left(23) ^ region.pages.len() as u64;
+    let shapes = world.meet(tag, regions.iter().fold(0, digest))?;
+    let (mut segments, mut mappings) = (Vec::new(), Vec::new());
+    for region in regions.iter().filter(|_| shapes.least == shapes.most) {
+        let bases = world.agree(tag, map_neighbours(rt, region, &mut mappings))?;
+        let segment =
+            rt.segments.add(MemoryKind::Host, rt.placement.bases(|index| bases[index]))?;
+        // SAFETY: every copy has this length, and the job keeps the mappings for longer than the runtime.
+        unsafe { segment.grow(region.pages.len()) };
+        rt.announce(segment)?;
+        segments.push(segment);
+    }
+    Ok((segments, mappings))
+}
+
+/// Where each PE of the node has the region in this process.
+fn map_neighbours(
+    rt: &Runtime,
+    region: &Region,
+    mappings: &mut Vec<Mapping>,
+) -> Result<Vec<usize>> {
+    let mut bases = vec![region.pages.start; rt.placement.node.len()];
+    // Without a descriptor this PE still takes part, and the others report it.
+    let mine = Handle {
+        bytes: Vec::new(),
+        fd: region.descriptor().and_then(|fd| fd.try_clone_to_owned().ok()),
+    };
+    rt.node.exchange(&mine, |index, theirs| {
+        let pe = rt.placement.node[index];
+        let file = theirs.fd.ok_or_else(|| {
+            error!(
+                System,
+                "PE {pe} has closed the descriptor of its global variables, or has too many open"
+            )
+        })?;
+        // SAFETY: the system picks the address.
+        let mapping = unsafe { Mapping::shared(file.as_fd(), region.pages.len(), None) }?;
+        bases[index] = mapping.start();
+        mappings.push(mapping);
+        Ok(())
+    })?;
+    Ok(bases)
+}

@@ -1,0 +1,75 @@
+//! The extensions that give C and C++ programs the GPU heap, and their kernels a context and teams.
+
+use std::ffi::c_int;
+
+use bytemuck::Pod;
+use oxshmem::gpu::{Context, PointerKind};
+use oxshmem::raw::RawHeap;
+use oxshmem::{MemoryKind, Result};
+use oxshmem_core::error;
+use oxshmem_device::Global;
+
+use crate::call::Call;
+use crate::entries;
+use crate::job::Job;
+
+pub fn heap(job: &Job) -> Result<&RawHeap> {
+    job.owner.open_gpu()?;
+    Ok(job.rt.heap(MemoryKind::Gpu).expect("it opens with the GPU"))
+}
+
+/// Whether the CPU must not load `pointer`.
+#[inline(always)]
+pub fn holds(job: &Job, pointer: *const u8) -> bool {
+    #[cold]
+    fn ask(job: &Job, pointer: *const u8) -> bool {
+        if let Some((segment, _)) = job.locate(pointer) {
+            return segment.kind() == MemoryKind::Gpu;
+        }
+        let info = job.rt.gpu().and_then(|gpu| gpu.device.pointer_info(pointer.addr()).ok()?);
+        info.is_some_and(|info| info.kind == PointerKind::Device)
+    }
+    job.rt.gpu().is_some() && ask(job, pointer)
+}
+
+fn check_size<T>(size: usize) -> Result<()> {
+    if size == size_of::<T>() {
+        return Ok(());
+    }
+    Err(error!(
+        Mismatch,
+        "size is {size}, not {}: compile with this library's own oxshmem.hpp",
+        size_of::<T>()
+    ))
+}
+
+/// # Safety
+/// `to` is null or has `size` bytes.
+unsafe fn give<T: Pod>(
+    call: &Call,
+    (to, name): (*mut u8, &str),
+    size: usize,
+    value: Result<T>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let write = |value: T| unsafe { call.given(to, name).cast::<T>().write_unaligned(value) };
+    call.status(check_size::<T>(size).and(value).map(write))
+}
+
+entries! {
+    fn oxs_gpu_get_context(context: *mut u8, size: usize, call: &Call) -> c_int {
+        let value = call.job().owner.open_gpu().map(|gpu| gpu.service.context());
+        // SAFETY: the caller's promise.
+        unsafe { give(call, (context, "context"), size, value) }
+    }
+
+    fn oxs_gpu_keep_context(variable: *mut u8, size: usize, call: &Call) -> c_int {
+        let address = call.given(variable, "device_variable").addr();
+        call.status(call.job().owner.open_gpu().and_then(|gpu| {
+            check_size::<Context>(size)?;
+            gpu.service.forget_default(address);
+            // SAFETY: the program's kernels stay loaded until it exits.
+            gpu.service.keep_default(&gpu.device, unsafe { Global::from_raw(&gpu.device, address, size) })
+        }))
+    }
+}

@@ -1,0 +1,118 @@
+//! The allocation calls.
+
+use std::ffi::c_long;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+
+use oxshmem::raw::{Addr, RawHeap};
+use oxshmem::{ErrorKind, MemoryKind, Result};
+
+use crate::call::Call;
+use crate::job::Job;
+use crate::{entries, gpu};
+
+/// Enough for any type.
+const ALIGN: usize = align_of::<libc::max_align_t>();
+
+impl Job {
+    /// An allocation's address, or null on every PE if it could not be met.
+    fn allocated(&self, call: &Call, result: Result<Addr>) -> *mut u8 {
+        self.windows.refresh(self.rt);
+        match result {
+            Ok(addr) => with_exposed_provenance_mut(self.rt.local_address(addr)),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Mismatch | ErrorKind::Transport | ErrorKind::Ended
+                ) =>
+            {
+                call.fail(error)
+            }
+            Err(error) => {
+                if self.rt.me() == 0 {
+                    eprintln!("oxshmem: warning: {} returns NULL: {error}", call.name());
+                }
+                null_mut()
+            }
+        }
+    }
+
+    /// The heap and the address of the allocation that starts at `ptr`.
+    fn allocation(&self, call: &Call, ptr: *mut u8) -> (&RawHeap, Addr) {
+        let found = self.locate(ptr).and_then(|(segment, offset)| {
+            let (heap, addr) = (self.rt.heap(segment.kind())?, Addr::new(segment.id(), offset));
+            (heap.find(addr)?.0 == addr).then_some((heap, addr))
+        });
+        found.unwrap_or_else(|| {
+            call.fail(format_args!(
+                "ptr is {ptr:p}, where no live allocation of the symmetric heap starts"
+            ))
+        })
+    }
+}
+
+fn host(job: &Job) -> Result<&RawHeap> {
+    Ok(job.rt.heap(MemoryKind::Host).expect("it is always open"))
+}
+
+fn allocate(
+    call: &Call,
+    heap: fn(&Job) -> Result<&RawHeap>,
+    size: usize,
+    align: usize,
+    zeroed: bool,
+) -> *mut u8 {
+    let job = call.job();
+    if size == 0 {
+        return null_mut();
+    }
+    job.allocated(call, heap(job).and_then(|heap| heap.alloc(job.rt, size, align, zeroed)))
+}
+
+fn free(call: &Call, ptr: *mut u8) {
+    let job = call.job();
+    if !ptr.is_null() {
+        let (heap, addr) = job.allocation(call, ptr);
+        call.ok(heap.free(job.rt, addr));
+    }
+}
+
+entries! {
+    fn oxs_malloc(size: usize, call: &Call) -> *mut u8 {
+        allocate(call, host, size, ALIGN, false)
+    }
+
+    /// All of the heap serves atomics and signals equally well.
+    fn oxs_malloc_with_hints(size: usize, _hints: c_long, call: &Call) -> *mut u8 {
+        allocate(call, host, size, ALIGN, false)
+    }
+
+    fn oxs_calloc(count: usize, size: usize, call: &Call) -> *mut u8 {
+        allocate(call, host, count.saturating_mul(size), ALIGN, true)
+    }
+
+    fn oxs_align(alignment: usize, size: usize, call: &Call) -> *mut u8 {
+        allocate(call, host, size, alignment, false)
+    }
+
+    fn oxs_gpu_malloc(size: usize, call: &Call) -> *mut u8 {
+        allocate(call, gpu::heap, size, ALIGN, false)
+    }
+
+    fn oxs_gpu_calloc(count: usize, size: usize, call: &Call) -> *mut u8 {
+        allocate(call, gpu::heap, count.saturating_mul(size), ALIGN, true)
+    }
+
+    fn oxs_realloc(ptr: *mut u8, size: usize, call: &Call) -> *mut u8 {
+        if ptr.is_null() || size == 0 {
+            free(call, ptr);
+            return allocate(call, host, size, ALIGN, false);
+        }
+        let job = call.job();
+        let (heap, addr) = job.allocation(call, ptr);
+        job.allocated(call, heap.resize(job.rt, addr, size, ALIGN))
+    }
+
+    fn oxs_free(ptr: *mut u8, call: &Call) {
+        free(call, ptr);
+    }
+}

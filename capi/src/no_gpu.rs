@@ -1,0 +1,29 @@
+//! The GPU extensions of a build without the `gpu` feature, which say so.
+
+use std::ffi::c_int;
+
+use oxshmem::Result;
+use oxshmem::raw::RawHeap;
+use oxshmem_core::error;
+
+use crate::call::Call;
+use crate::entries;
+use crate::job::Job;
+
+pub fn heap(_: &Job) -> Result<&RawHeap> {
+    Err(error!(Unavailable, "this libshmem was built without the gpu feature"))
+}
+
+pub fn holds(_: &Job, _: *const u8) -> bool {
+    false
+}
+
+entries! {
+    fn oxs_gpu_get_context(_context: *mut u8, _size: usize, call: &Call) -> c_int {
+        call.status(heap(call.job()).map(drop))
+    }
+
+    fn oxs_gpu_keep_context(_variable: *mut u8, _size: usize, call: &Call) -> c_int {
+        call.status(heap(call.job()).map(drop))
+    }
+}

@@ -1,0 +1,132 @@
+//! Teams: their handles, splits and queries.
+
+use std::ffi::{c_int, c_long};
+
+use oxshmem::raw::Group;
+use oxshmem::{ErrorKind, Result};
+use parking_lot::Mutex;
+
+use crate::call::Call;
+use crate::entries;
+use crate::handles::INVALID;
+
+pub const WORLD: usize = 1;
+const SHARED: usize = 2;
+const NUM_CONTEXTS: c_long = 1;
+
+pub struct Team {
+    pub group: Group<'static>,
+    /// What the program asked for. Contexts are made on demand, so nothing is set aside.
+    num_contexts: c_int,
+    /// The handles of the contexts that end with it.
+    pub contexts: Mutex<Vec<usize>>,
+}
+
+#[repr(C)]
+struct Config {
+    num_contexts: c_int,
+}
+
+impl Team {
+    pub fn new(group: Group<'static>, num_contexts: c_int) -> Self {
+        Self { group, num_contexts, contexts: Mutex::default() }
+    }
+}
+
+impl Call {
+    /// A handle's team; `None` for `SHMEM_TEAM_INVALID`.
+    #[inline]
+    pub fn team(&self, handle: usize) -> Option<&'static Team> {
+        let team = self.job().teams.get(handle);
+        if team.is_none() && handle != INVALID {
+            self.fail(format_args!("team is {handle:#x}, which was destroyed or never made"))
+        }
+        team
+    }
+
+    fn adopt(&self, group: Group<'static>, config: Option<&Config>, mask: c_long) -> usize {
+        let num_contexts = match config {
+            _ if mask & NUM_CONTEXTS == 0 => 0,
+            Some(config) => config.num_contexts,
+            None => self.fail("config is null, but its mask is not 0"),
+        };
+        self.job()
+            .teams
+            .insert(Team::new(group, num_contexts))
+            .expect("each team slot has a handle")
+    }
+
+    /// A split's result. It fails by its status, unless the PEs were in different calls.
+    fn split<T>(&self, result: Result<T>) -> Option<T> {
+        match result {
+            Err(error) if matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::Transport) => {
+                self.fail(error)
+            }
+            result => result.ok(),
+        }
+    }
+}
+
+entries! {
+    fn oxs_team_my_pe(team: usize, call: &Call) -> c_int {
+        call.team(team).map_or(-1, |team| team.group.rank() as c_int)
+    }
+
+    fn oxs_team_n_pes(team: usize, call: &Call) -> c_int {
+        call.team(team).map_or(-1, |team| team.group.size() as c_int)
+    }
+
+    fn oxs_team_get_config(team: usize, mask: c_long, config: *mut Config, call: &Call) -> c_int {
+        let Some(team) = call.team(team) else { return 1 };
+        if mask & !NUM_CONTEXTS != 0 || mask != 0 && config.is_null() {
+            return 1;
+        }
+        if mask != 0 {
+            // SAFETY: the caller's promise.
+            unsafe { config.write(Config { num_contexts: team.num_contexts }) };
+        }
+        0
+    }
+
+    fn oxs_team_translate_pe(from: usize, pe: c_int, to: usize, call: &Call) -> c_int {
+        let translated = call.team(from).zip(call.team(to)).and_then(|(from, to)| from.group.translate(pe as usize, &to.group));
+        translated.map_or(-1, |pe| pe as c_int)
+    }
+
+    fn oxs_team_ptr(team: usize, dest: *const u8, pe: c_int, call: &Call) -> *mut u8 {
+        let pe = call.team(team).and_then(|team| team.group.pe(pe as usize));
+        pe.map_or(std::ptr::null_mut(), |pe| call.job().pointer(dest, pe))
+    }
+
+    fn oxs_team_split_strided(parent: usize, start: c_int, stride: c_int, size: c_int, config: Option<&Config>, mask: c_long, new_team: *mut usize, call: &Call) -> c_int {
+        // A negative start or size becomes one that no team has.
+        let split = |parent: &Team| call.split(parent.group.split_strided(start as u32 as usize, stride as isize, size.max(0) as usize));
+        let group = call.team(parent).and_then(split);
+        let status = group.is_none().into();
+        // SAFETY: the caller's promise.
+        unsafe { call.set(new_team, "new_team", group.flatten().map_or(INVALID, |group| call.adopt(group, config, mask))) };
+        status
+    }
+
+    fn oxs_team_split_2d(parent: usize, xrange: c_int, x_config: Option<&Config>, x_mask: c_long, x_team: *mut usize, y_config: Option<&Config>, y_mask: c_long, y_team: *mut usize, call: &Call) -> c_int {
+        let groups = call.team(parent).and_then(|parent| call.split(parent.group.split_2d(xrange.max(0) as usize)));
+        let adopt = |(x, y)| (call.adopt(x, x_config, x_mask), call.adopt(y, y_config, y_mask));
+        let (x, y) = groups.map_or((INVALID, INVALID), adopt);
+        // SAFETY: the caller's promise.
+        unsafe { (call.set(x_team, "xaxis_team", x), call.set(y_team, "yaxis_team", y)) };
+        (x == INVALID).into()
+    }
+
+    fn oxs_team_destroy(handle: usize, call: &Call) {
+        let Some(team) = call.team(handle) else { return };
+        if handle == WORLD || handle == SHARED {
+            call.fail("team is SHMEM_TEAM_WORLD or SHMEM_TEAM_SHARED, which cannot be destroyed")
+        }
+        let (job, contexts) = (call.job(), std::mem::take(&mut *team.contexts.lock()));
+        // SAFETY: a program may not use a team or its contexts while it destroys it.
+        unsafe {
+            contexts.into_iter().for_each(|ctx| drop(job.destroy_context(ctx)));
+            job.teams.remove(handle);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Builds the C programs in `c/` with `oshcc`, against a library laid out as it is installed, and
+//! runs them as jobs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use oxshmem_harness::{Launch, Outcome};
+
+const MPI: bool = cfg!(feature = "mpi");
+const CRATE: &str = env!("CARGO_MANIFEST_DIR");
+
+#[track_caller]
+fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The static library of this build. Cargo leaves it beside the test, and records the `OUT_DIR` that
+/// tells it from those of other features.
+fn archive() -> PathBuf {
+    let folder = std::env::current_exe().unwrap().with_file_name("");
+    let ours = |path: &PathBuf| {
+        let name = path.file_name()?.to_str()?.strip_prefix("libshmem-")?.strip_suffix(".a")?;
+        let record = fs::read_to_string(folder.join(format!("shmem-{name}.d"))).ok()?;
+        record.contains(env!("OUT_DIR")).then(|| path.metadata().unwrap().modified().unwrap())
+    };
+    let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter_map(|path| Some((ours(&path)?, path))).max().expect("cargo built libshmem.a").1
+}
+
+/// Its name has a space, and it has moved since it was laid out.
+static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+    let [first, prefix] =
+        ["staged", "c api"].map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+    _ = fs::remove_dir_all(&prefix);
+    let mpicc = MPI.then_some(option_env!("MPICC").unwrap_or("mpicc"));
+    let headers = Path::new(env!("OUT_DIR")).join("include");
+    succeed(
+        Command::new(format!("{CRATE}/assemble")).args([&first, &archive(), &headers]).args(mpicc),
+    );
+    fs::rename(first, &prefix).unwrap();
+    prefix
+});
+
+fn build(source: &str, flags: &[&str]) -> PathBuf {
+    let program = PREFIX.join(format!("{source}{}.out", flags.concat()));
+    let wrapper = if source.ends_with(".c") { "bin/oshcc" } else { "bin/oshc++" };
+    let mut command = Command::new(PREFIX.join(wrapper));
+    command.args(["-Wall", "-Wextra", "-pedantic", "-Werror", "-pthread"]).args(flags);
+    succeed(command.arg(format!("{CRATE}/tests/c/{source}")).arg("-o").arg(&program));
+    program
+}
+
+fn run(launch: &Launch, program: &Path, case: &str) -> Outcome {
+    launch.clone().env("LD_LIBRARY_PATH", "").start(program, [case]).finish()
+}
+
+#[track_caller]
+fn passes(launch: &Launch, pes: usize, program: &Path, case: &str) -> Outcome {
+    let outcome = run(launch, program, case);
+    let passed = outcome.succeeded() && outcome.stdout.matches("passed").count() == pes;
+    assert!(passed, "{program:?} {case}, {launch:?}: {outcome}");
+    outcome
+}
+
+#[track_caller]
+fn passes_by_every_route(pes: usize, program: &Path, case: &str) {
+    Launch::routes(pes, MPI).iter().for_each(|launch| _ = passes(launch, pes, program, case));
+}
+
+static API: LazyLock<PathBuf> = LazyLock::new(|| build("api.c", &[]));
+
+#[test]
+fn every_typed_family_works() {
+    let program = build("typed.c", &["-Wno-type-limits"]);
+    passes_by_every_route(3, &program, "all");
+    passes(&Launch::mapped(2).env("OXSHMEM_CHECK", "1"), 2, &program, "all");
+}
+
+#[test]
+fn the_untyped_calls_work() {
+    passes_by_every_route(3, &API, "calls");
+    passes(&Launch::mapped(2).env("OXSHMEM_CHECK", "1"), 2, &API, "calls");
+}
+
+#[test]
+fn start_pes_finalizes_at_exit() {
+    passes_by_every_route(2, &API, "never_finalized");
+}
+
+#[test]
+fn global_exit_ends_every_pe_with_its_status() {
+    for (case, status) in [("exit_0", 0), ("exit_7", 7)] {
+        for launch in Launch::routes(2, MPI) {
+            let outcome = run(&launch, &API, case);
+            assert!(outcome.statuses.iter().all(|got| got.code() == Some(status)), "{outcome}");
+            assert_eq!(outcome.stdout, "not yet flushed", "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn the_specifications_variables_are_obeyed() {
+    let case = "limited_to_a_mebibyte";
+    for prefix in ["SHMEM", "SMA"] {
+        let size = format!("{prefix}_SYMMETRIC_SIZE");
+        let launch = ["VERSION", "INFO", "DEBUG"]
+            .iter()
+            .fold(Launch::mapped(2).env(&size, "1.0M"), |launch, name| {
+                launch.env(format!("{prefix}_{name}"), "")
+            });
+        let outcome = passes(&launch, 2, &API, case);
+        assert_eq!(outcome.stdout.matches("OpenSHMEM 1.6").count(), 1, "{outcome}");
+        assert!(outcome.stdout.contains("OXSHMEM_STALL_SECONDS"), "{outcome}");
+        assert!(outcome.stderr.contains(&size), "{outcome}");
+        run(&Launch::mapped(2).env(&size, "abc"), &API, case).assert_failed_with(&[&size, "abc"]);
+    }
+}
+
+#[test]
+fn globals_are_symmetric_however_the_program_is_linked() {
+    passes_by_every_route(2, &build("globals.c", &["-fPIE", "-pie"]), "all");
+    for flags in
+        [&["-fno-PIE", "-no-pie"][..], &["-mcmodel=large", "-Wl,-z,norelro"], &["-static-libshmem"]]
+    {
+        passes(&Launch::mapped(2), 2, &build("globals.c", flags), "all");
+    }
+    let refusal = Command::new(PREFIX.join("bin/oshcc")).args(["-static", "x.c"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("-static is not supported"));
+}
+
+#[test]
+fn misuse_ends_the_job_and_names_the_call_the_argument_and_the_pe() {
+    let program = build("misuse.c", &[]);
+    for (case, words) in [
+        ("stack_address", ["shmem_long_p", "dest", "not symmetric"]),
+        ("peers_address", ["shmem_long_g", "source", "PE 1's copy"]),
+        ("to_a_constant", ["shmem_long_p", "dest", "constant"]),
+        ("past_the_end", ["shmem_putmem", "dest", "past the end"]),
+        ("overflow", ["shmem_long_get", "nelems", "overflow"]),
+        ("long_stride", ["shmem_long_iput", "dest", "past the end"]),
+        ("null_source", ["shmem_long_put", "source", "null"]),
+        ("pe_too_high", ["shmem_long_put", "pe is 2", "0 to 1"]),
+        ("pe_negative", ["shmem_long_atomic_inc", "pe is -1", "0 to 1"]),
+        ("misaligned", ["shmem_int_atomic_add", "dest", "aligned"]),
+        ("bad_signal", ["shmem_long_put_signal", "sig_addr", "not symmetric"]),
+        ("bad_signal_op", ["shmem_long_put_signal", "sig_op", "77"]),
+        ("bad_comparison", ["shmem_long_test", "cmp", "77"]),
+        ("dead_context", ["shmem_ctx_long_p", "ctx", "destroyed"]),
+        ("bad_team", ["shmem_team_sync", "team", "destroyed"]),
+        ("bad_free", ["shmem_free", "ptr", "heap"]),
+        ("bad_root", ["shmem_long_broadcast", "PE_root is 2", "0 to 1"]),
+        ("bad_set", ["shmem_barrier", "PE_size", "3"]),
+        ("before_init", ["shmem_long_p", "before", "shmem_init"]),
+        ("after_finalize", ["shmem_long_p", "after", "shmem_finalize"]),
+    ] {
+        run(&Launch::mapped(2), &program, case)
+            .assert_failed_with(&[&words[..], &["PE 0"]].concat());
+    }
+    let checked = Launch::mapped(2).env("OXSHMEM_CHECK", "1");
+    run(&checked, &program, "past_the_block").assert_failed_with(&[
+        "shmem_long_put",
+        "dest",
+        "8 bytes",
+    ]);
+}
+
+#[test]
+#[cfg(feature = "mpi")]
+fn mpi_starts_and_ends_in_any_order() {
+    let program = build("hybrid.c", &[]);
+    for case in ["mpi_outside", "mpi_inside", "mpi_earlier", "mpi_later"] {
+        for launch in [Launch::mpirun(2), Launch::nodes(2, 1)] {
+            passes(&launch, 2, &program, case);
+        }
+    }
+    passes(&Launch::nodes(4, 1), 4, &program, "from_communicator");
+    run(&Launch::mapped(2), &program, "mpi_outside").assert_failed_with(&["MPI_Init", "--mpi"]);
+}
+
+#[test]
+fn cxx_builds_with_the_wrapper_pkg_config_and_cmake() {
+    let (source, launch) = (format!("{CRATE}/tests/c/ring.cpp"), Launch::mapped(2));
+    passes(&launch, 2, &build("ring.cpp", &["-std=c++11"]), "all");
+
+    let mut shell = Command::new("sh");
+    shell.current_dir(&*PREFIX).env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig"));
+    let line = r#"eval "c++ \"\$0\" $(pkg-config --cflags --libs oxshmem) -o configured""#;
+    succeed(shell.args(["-c", line, &source]));
+    passes(&launch, 2, &PREFIX.join("configured"), "all");
+
+    let project = format!(
+        "cmake_minimum_required(VERSION 3.16)\nproject(ring CXX)\nfind_package(oxshmem 0.1 REQUIRED)\n\
+         add_executable(ring \"{source}\")\ntarget_link_libraries(ring oxshmem::shmem)\n"
+    );
+    fs::write(PREFIX.join("CMakeLists.txt"), project).unwrap();
+    for args in [["-B", "cmake"], ["--build", "cmake"]] {
+        succeed(
+            Command::new("cmake")
+                .current_dir(&*PREFIX)
+                .env("CMAKE_PREFIX_PATH", &*PREFIX)
+                .args(args),
+        );
+    }
+    passes(&launch, 2, &PREFIX.join("cmake/ring"), "all");
+}
