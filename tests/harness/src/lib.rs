@@ -11,6 +11,7 @@ mod process;
 
 use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -132,6 +133,7 @@ impl Launch {
         program: impl AsRef<OsStr>,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Running {
+        let program = located(Path::new(&program));
         let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
         let mut commands = match &self.starter {
             Starter::Direct => {
@@ -159,3 +161,10 @@ impl Launch {
 
 /// Printed by each PE at the end of its body, so that a job in which nothing ran cannot pass.
 const FINISHED: &str = "[body finished]";
+
+/// A program that cargo built lies beside the test if the suite was packed for another machine.
+fn located(program: &Path) -> PathBuf {
+    let beside = || Some(std::env::current_exe().ok()?.with_file_name(program.file_name()?));
+    let moved = program.is_absolute() && !program.exists();
+    beside().filter(|beside| moved && beside.exists()).unwrap_or_else(|| program.into())
+}
