@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use oxshmem::World;
+use oxshmem::{Job, World};
 use oxshmem_core::size::{self, Bytes};
 use oxshmem_core::{Result, error, settings};
 
@@ -99,7 +99,8 @@ impl Args {
             self.plot.as_deref().map_or(Ok(()), plot::check_path)?;
             return run::as_job(self.pes.unwrap_or(2), self.options);
         }
-        oxshmem::run(|world| self.measure(world)).map(|()| 0)
+        // Once the job has started, the library reports the error that ends it.
+        Ok(u8::from(Job::join()?.run(|world| self.measure(world)).is_err()))
     }
 
     fn measure(&self, world: &World<'_>) -> Result<()> {

@@ -193,6 +193,10 @@ impl Keeper {
             let explains_more = |(_, first)| shell_status(first) == 1 && shell_status(status) != 1;
             if shell_status(status) != 0 && !self.forced && self.failure.is_none_or(explains_more) {
                 self.failure = Some((pe, status));
+                // After a crash, the others would soon report the same death in messages of their own.
+                if status.signaled() && self.interrupted.is_none() {
+                    self.next_step = Some((Instant::now(), Signal::TERM));
+                }
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Tests of the `oxshmem` command, as a user runs it.
 
+mod bench;
+mod info;
 mod mps;
 mod run;
 
@@ -60,4 +62,10 @@ fn signal(job: &Running, signal: Signal) {
 
 fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[track_caller]
+fn json(command: Command) -> serde_json::Value {
+    let text = stdout(command);
+    serde_json::from_str(&text).unwrap_or_else(|why| panic!("{why} in {text}"))
 }

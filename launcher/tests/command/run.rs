@@ -131,3 +131,21 @@ fn bad_input_is_refused_with_its_cause() {
         assert_eq!(outcome.statuses[0].code(), Some(status), "{outcome}");
     }
 }
+
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs the mpi feature")]
+fn a_program_that_calls_mpi_gets_mpirun_and_its_usual_flags() {
+    let args = "run --mpi --oversubscribe --allow-run-as-root -x A=b=c -x HOME -np 3";
+    let ranks = stdout(with_script(args, "echo $OMPI_COMM_WORLD_RANK$PMI_RANK $A"));
+    assert_eq!(sorted(&ranks), ["0 b=c", "1 b=c", "2 b=c"]);
+    let failed = finish(with_script("run --mpi -n 2", "exit 3"));
+    assert_eq!(failed.statuses[0].code(), Some(3), "{failed}");
+}
+
+#[test]
+fn on_a_terminal_pes_see_one_and_prompts_show_before_their_line_ends() {
+    let job = "\"$0\" run -n 2 sh -c '[ -t 1 ] && printf \"prompt> \"; exec sleep 600'";
+    let mut command = Command::new("script");
+    command.args(["-qc", &job.replace("$0", "$OXSHMEM"), "/dev/null"]).env("OXSHMEM", OXSHMEM);
+    start(command).wait_for(|job| job.stdout().matches("prompt> ").count() == 2);
+}
