@@ -58,7 +58,7 @@ pub struct Flags<'a> {
 impl<'a> Flags<'a> {
     /// Collective.
     pub fn new(world: &'a World<'a>) -> Result<Self> {
-        Ok(Self { world, words: world.atomics(3 * FLAG_SPACING)?, turns: Cell::new(0) })
+        Ok(Self { world, words: world.atomics(4 * FLAG_SPACING)?, turns: Cell::new(0) })
     }
 
     /// The flag, for the library.
@@ -68,21 +68,26 @@ impl<'a> Flags<'a> {
 
     /// A mapped PE's copy of the same flag.
     pub fn of(&self, pe: usize) -> &AtomicU64 {
+        self.nth(1, pe)
+    }
+
+    fn nth(&self, flag: usize, pe: usize) -> &AtomicU64 {
         let rt = self.world.runtime();
-        let place = rt.segments.find(self.word().as_ptr().addr(), rt.me());
+        let place = rt.segments.find(self.words.at(flag * FLAG_SPACING).as_ptr().addr(), rt.me());
         let word = place.and_then(|(segment, offset)| segment.mapped(offset, pe));
         // SAFETY: the word is aligned, mapped while `self` lives, and only ever used atomically.
         unsafe { AtomicU64::from_ptr(word.expect("the route is mapped").cast()) }
     }
 
-    /// A barrier of all PEs, in which each stores to its own flag and reads the others'.
+    /// A barrier of all PEs, in which each stores to its own flag and reads the others'. It takes two
+    /// flags in turn, so that a store never disturbs a PE that still reads the last one.
     pub fn barrier(&self) -> impl FnMut() {
-        let flags: Vec<_> =
-            (1..=self.world.pes()).map(|step| self.of(self.world.ring(step as isize))).collect();
+        let ring = (1..=self.world.pes()).map(|step| self.world.ring(step as isize));
+        let flags = [1, 2].map(|flag| Vec::from_iter(ring.clone().map(|pe| self.nth(flag, pe))));
         move || {
-            let (mine, others) = flags.split_last().expect("a job has a PE");
             let turn = self.turns.get() + 1;
             self.turns.set(turn);
+            let (mine, others) = flags[turn as usize % 2].split_last().expect("a job has a PE");
             mine.store(turn, Release);
             others.iter().for_each(|flag| wait(flag, turn));
         }

@@ -1,6 +1,6 @@
 //! Collectives of all PEs on the host heap.
 
-use oxshmem::{Result, View, World};
+use oxshmem::{Op, Result, View, World};
 
 use super::bare::{Bare, Flags};
 use super::measure::{Bench, Work, check, fill, pattern, timed};
@@ -66,11 +66,11 @@ pub fn run(bench: &Bench<'_>, name: Name) -> Result<Report> {
 #[inline(always)]
 fn call(world: &World<'_>, name: Name, dest: View<'_, u64>, source: View<'_, u64>) -> Result<()> {
     match name {
-        Name::Barrier => world.barrier(),
-        _ => Err(oxshmem_core::error!(
-            Unavailable,
-            "the library has no {name} of {source:?} to {dest:?}"
-        )),
+        Name::Broadcast => world.broadcast(dest, source, 0),
+        Name::Reduce => world.reduce_into(Op::Sum, dest, source),
+        Name::Fcollect => world.fcollect(dest, source),
+        Name::Alltoall => world.alltoall(dest, source),
+        _ => world.barrier(),
     }
 }
 

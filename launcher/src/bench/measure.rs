@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use oxshmem::raw::{Call, Tag};
-use oxshmem::{View, World};
+use oxshmem::{Op, View, World};
 use oxshmem_core::{Result, error};
 
 use super::name::Name;
@@ -100,9 +99,7 @@ impl<'a> Bench<'a> {
     pub fn sample(&self, work: &mut Work, count: u64) -> Result<Duration> {
         self.world.barrier()?;
         let nanoseconds = work(count)?.as_nanos() as u64;
-        let times =
-            self.world.runtime().world().meet(Tag::new(Call::Barrier, 0, 0), nanoseconds)?;
-        Ok(Duration::from_nanos(times.most.max(1)))
+        Ok(Duration::from_nanos(self.world.reduce(Op::Max, nanoseconds.max(1))?))
     }
 
     /// Warms up, and finds how many operations fill a sample.

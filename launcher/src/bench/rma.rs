@@ -54,7 +54,8 @@ pub fn run(bench: &Bench<'_>, name: Name) -> Result<Report> {
             Name::GetLatency | Name::GetBandwidth => me == 0,
             _ => me != 0,
         };
-        if let Some(sender) = bench.partner().filter(|_| receives) {
+        if let Some(partner) = bench.partner().filter(|_| receives) {
+            let sender = if name == Name::PingPong { 0 } else { partner };
             check(name, dest.iter(), |index| pattern(sender, bytes, index % words))?;
         }
     }
@@ -115,10 +116,12 @@ impl<'a> Transfer<'a> {
                 let flag = self.flags.word();
                 let wait = move |turn| flag.wait_until(Cmp::Eq, turn).map(drop);
                 if words == 1 {
-                    self.ping_pong(move |turn, pe| ctx.atomic_set(flag, turn, pe), wait)
+                    self.ping_pong(move |_, turn, pe| ctx.atomic_set(flag, turn, pe), wait)
                 } else {
                     self.ping_pong(
-                        move |turn, pe| ctx.put_signal(dest, source, flag, turn, pe),
+                        move |opens, turn, pe| {
+                            ctx.put_signal(dest, if opens { source } else { dest }, flag, turn, pe)
+                        },
                         wait,
                     )
                 }
@@ -150,9 +153,10 @@ impl<'a> Transfer<'a> {
             }
             Name::PingPong => {
                 let (mine, theirs) = (flags.of(me), flags.of(other));
-                let send = move |turn, _| {
+                let received = Bare::new(dest, me);
+                let send = move |opens, turn, _| {
                     if words > 1 {
-                        to.copy_from(from);
+                        to.copy_from(if opens { from } else { received });
                     }
                     theirs.store(turn, Release);
                     Ok(())
@@ -166,23 +170,25 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// Round trips that PE 0 starts. Both flags count them, whoever makes them.
+    /// Round trips, which the flags count. PE 0 opens with its source, and from then on each PE sends
+    /// back what it received: data that nobody read would never leave its writer's cache.
     fn ping_pong(
         self,
-        send: impl Fn(u64, usize) -> Result<()> + 'a,
+        send: impl Fn(bool, u64, usize) -> Result<()> + 'a,
         wait: impl Fn(u64) -> Result<()> + 'a,
     ) -> Work<'a> {
         let (leads, partner, done) =
             (self.bench.world.pe() == 0, self.bench.partner(), &self.flags.turns);
         timed(move |count| {
             let Some(partner) = partner else { return Ok(()) };
-            for turn in done.get() + 1..=done.get() + count {
+            let opening = done.get() + 1;
+            for turn in opening..opening + count {
                 if leads {
-                    send(turn, partner)?;
+                    send(turn == opening, turn, partner)?;
                 }
                 wait(turn)?;
                 if !leads {
-                    send(turn, partner)?;
+                    send(false, turn, partner)?;
                 }
             }
             done.set(done.get() + count);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oxshmem::{Result, View, World};
+use oxshmem::{Op, Result, View, World};
 use serde::{Deserialize, Serialize};
 
 use super::{host_name, ranges};
@@ -37,21 +37,18 @@ struct Gpu {
 impl Job {
     /// Collective. PE 0 gets the result.
     pub fn gather(world: &World<'_>) -> Result<Option<Self>> {
-        let (rt, length) = (world.runtime(), world.alloc::<u64>(1)?);
+        let (rt, word) = (world.runtime(), world.alloc::<u64>(1)?);
         let mine = Pe {
             pe: world.pe(),
             host: host_name(),
             pid: std::process::id(),
             cpus: crate::run::allowed_cpus(),
-            mapped: mapped(world, length.view(..)),
+            mapped: mapped(world, word.view(..)),
             gpu: gpu(world),
         };
         let mine = serde_json::to_vec(&mine).map_err(std::io::Error::from)?;
-        let longest = rt
-            .world()
-            .meet(oxshmem::raw::Tag::new(oxshmem::raw::Call::Barrier, 0, 0), mine.len() as u64)?
-            .most;
-        let text = world.alloc::<u8>(longest as usize)?;
+        let longest = world.reduce(Op::Max, mine.len())?;
+        let text = world.alloc::<u8>(longest)?;
         text.view(..).fill(b' ');
         text.view(..mine.len()).copy_from(&mine)?;
         world.barrier()?;
