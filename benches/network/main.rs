@@ -2,7 +2,8 @@
 //!
 //! `cargo bench --features mpi --bench network`, with `HARNESS_MPIRUN` naming the launcher of the MPI
 //! that it is built with. Jobs of each side take turns. Bare MPI is a job of its own, so that it runs
-//! at its best: with one thread, and with the window component that refuses more.
+//! at its best: with one thread, and with the window component that refuses more. `-- --tsv` prints
+//! the rows that have a limit, for `scripts/compare`.
 
 mod bare;
 mod ours;
@@ -69,17 +70,22 @@ fn compare() {
         }
     }
     let mut median = |name: &str| samples.get_mut(name).map(|values| quantile(values, 0.5));
-    println!("| work | oxshmem | bare MPI | ratio |\n|---|---|---|---|");
+    let tabs = std::env::args().any(|argument| argument == "--tsv");
+    if !tabs {
+        println!("| work | oxshmem | bare MPI | ratio |\n|---|---|---|---|");
+    }
     for (name, unit, limits) in ROWS {
         let value = median(name).expect("every row is measured");
         let limits = limits.iter().filter_map(|limit| Some((median(limit)?, limit)));
         match limits.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((limit, how)) => {
-                println!(
-                    "| {name} | {value:.2} {unit} | {limit:.2} ({how}) | {:.2} |",
-                    value / limit
-                );
+            Some((limit, _)) if tabs => {
+                println!("between nodes\t{name}\t{unit}\tbare MPI\t{value:.2}\t{limit:.2}");
             }
+            Some((limit, how)) => {
+                let ratio = value / limit;
+                println!("| {name} | {value:.2} {unit} | {limit:.2} ({how}) | {ratio:.2} |");
+            }
+            None if tabs => {}
             None => println!("| {name} | {value:.2} {unit} | | |"),
         }
     }
