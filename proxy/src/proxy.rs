@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oxshmem_core::segment::{MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::engine::{Engine, Turn};
 use crate::link::{Buffers, Links};
@@ -43,20 +43,33 @@ pub(crate) struct Shared {
     fatal: Box<dyn Fn(Error) + Send + Sync>,
     pub stop: AtomicBool,
     pub woken: AtomicBool,
+    /// A thread of the program has had to wait for the engine.
+    pub wanted: AtomicBool,
     /// Roughly how many turns the program's threads have taken.
     pub driven: AtomicU32,
 }
 
 impl Shared {
-    /// One turn, unless another thread is taking one.
-    pub fn turn(&self) -> Option<Turn> {
-        let turn = self.engine.try_lock()?.turn();
+    #[inline(always)]
+    fn lock(&self) -> MutexGuard<'_, Engine> {
+        self.engine.try_lock().unwrap_or_else(|| self.wait_for_lock())
+    }
+
+    #[cold]
+    fn wait_for_lock(&self) -> MutexGuard<'_, Engine> {
+        self.wanted.store(true, Relaxed);
+        self.engine.lock()
+    }
+
+    /// One turn, unless another thread has the engine.
+    pub fn turn(&self, patient: bool) -> Option<Turn> {
+        let turn = self.engine.try_lock()?.turn(patient);
         turn.map_err(|error| self.fail(error)).ok()
     }
 
     #[cold]
     pub fn fail(&self, error: Error) {
-        self.engine.lock().ended = true;
+        self.lock().ended = true;
         Network::abandon();
         (self.fatal)(error);
     }
@@ -96,6 +109,7 @@ impl Proxy {
             fatal,
             stop: AtomicBool::new(false),
             woken: AtomicBool::new(false),
+            wanted: AtomicBool::new(false),
             driven: AtomicU32::new(0),
         });
         let active = AtomicBool::new(false);
@@ -103,8 +117,7 @@ impl Proxy {
         if let Some(session) = &proxy.session {
             let shared = Arc::downgrade(&proxy.shared);
             session.before_finalize(move || {
-                if let Some(shared) = shared.upgrade().filter(|shared| !shared.engine.lock().ended)
-                {
+                if let Some(shared) = shared.upgrade().filter(|shared| !shared.lock().ended) {
                     let fix = "end the job first (drop it, or call shmem_finalize)";
                     shared.fail(error!(
                         Transport,
@@ -132,7 +145,7 @@ impl Proxy {
 
     /// Gives the engine this PE's GPU, before any PE can address it. It is dropped at shutdown.
     pub fn attach_gpu(&self, memory: Box<dyn GpuMemory>) -> Result<()> {
-        match &mut self.shared.engine.lock().io.gpu {
+        match &mut self.shared.lock().io.gpu {
             Some(_) => return Err(error!(Limit, "a PE can use only one GPU")),
             none => *none = Some(Gpu::new(memory)),
         }
@@ -141,7 +154,7 @@ impl Proxy {
 
     /// Adds a source of requests, to be polled on every turn. It is dropped at shutdown.
     pub fn attach_source(&self, source: Box<dyn Source>) -> Result<()> {
-        self.shared.engine.lock().sources.push(source);
+        self.shared.lock().sources.push(source);
         self.activate()
     }
 
@@ -160,7 +173,7 @@ impl Proxy {
     /// # Safety
     /// The operation's local memory is valid until its ticket is done, or the proxy is gone.
     pub unsafe fn submit(&self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {
-        let mut engine = self.shared.engine.lock();
+        let mut engine = self.shared.lock();
         // SAFETY: the caller's promise.
         let submitted = unsafe { engine.submit(ch, pe, op) }
             .and_then(|ticket| engine.send_if_lone().map(|()| ticket));
@@ -177,7 +190,7 @@ impl Proxy {
     pub unsafe fn append(&self, ch: Channel, pe: usize, op: &Op) -> bool {
         let small = matches!(op, Op::Put { len: ..=8, .. } | Op::Atomic { result: None, .. });
         // SAFETY: the caller's promise.
-        small && unsafe { self.shared.engine.lock().append(ch, pe, op) }
+        small && unsafe { self.shared.lock().append(ch, pe, op) }
     }
 
     /// A bad argument changes nothing, but a refusal by MPI or the GPU may leave a transfer half begun
@@ -192,17 +205,17 @@ impl Proxy {
     /// Lets a run of puts, of gets, or of adds that fetch nothing take effect in any order, until the
     /// next [`fence`](Self::fence). That lets transfers overlap, and a GPU execute them in parallel.
     pub fn relax(&self, ch: Channel) {
-        self.shared.engine.lock().relax(ch);
+        self.shared.lock().relax(ch);
     }
 
     /// Orders a relaxed channel's later operations after its earlier ones. It sends nothing.
     pub fn fence(&self, ch: Channel) {
-        self.shared.engine.lock().fence(ch);
+        self.shared.lock().fence(ch);
     }
 
     /// Sends what the channel has aggregated.
     pub fn flush(&self, ch: Channel) {
-        let flushed = self.shared.engine.lock().flush(Some(ch));
+        let flushed = self.shared.lock().flush(|channel| channel == ch);
         if let Err(error) = flushed {
             self.shared.fail(error);
         }
@@ -212,14 +225,14 @@ impl Proxy {
     /// PE, or every channel; the latter leaves out messages that touch only segment 0, or each barrier
     /// would wait a round trip for the flags of the one before.
     pub fn quiet(&self, ch: Option<Channel>, pes: Option<&[usize]>) -> Result<Ticket> {
-        let ticket = self.shared.engine.lock().quiet(ch, pes);
+        let ticket = self.shared.lock().quiet(ch, pes);
         ticket.inspect_err(|error| self.fail_if_broken(error))
     }
 
     /// Whether a ticket of this proxy is done.
     #[inline]
     pub fn is_done(&self, ticket: &Ticket) -> bool {
-        ticket.was_immediate() || self.shared.engine.lock().is_done(ticket)
+        ticket.was_immediate() || self.shared.lock().is_done(ticket)
     }
 
     /// Whether there is a network or a GPU, and so anything for [`progress`](Self::progress) to do.
@@ -232,12 +245,12 @@ impl Proxy {
     pub fn progress(&self) -> bool {
         let driven = &self.shared.driven;
         driven.store(driven.load(Relaxed).wrapping_add(1), Relaxed);
-        self.shared.turn().is_some_and(|turn| turn.served || turn.exchanged)
+        self.shared.turn(false).is_some_and(|turn| turn.served || turn.exchanged)
     }
 
     /// Frees what a quiet channel holds, and makes it strictly ordered again. It may be reused.
     pub fn release(&self, ch: Channel) {
-        self.shared.engine.lock().release(ch);
+        self.shared.lock().release(ch);
     }
 
     /// Renews the segment's windows. Collective over the job, between two barriers after each growth.
@@ -247,7 +260,7 @@ impl Proxy {
         let host = self.segments.get(segment).filter(|grown| grown.kind() == MemoryKind::Host);
         let (Some(session), Some(grown), 1..) = (session, host, segment) else { return Ok(()) };
         let old = {
-            let windows = &mut self.shared.engine.lock().windows;
+            let windows = &mut self.shared.lock().windows;
             windows.resize(windows.len().max(index + 1), None);
             windows[index].take()
         };
@@ -257,13 +270,13 @@ impl Proxy {
         }
         // SAFETY: `start` was promised that segments outlive the proxy.
         let new = unsafe { session.windows(grown) }?;
-        self.shared.engine.lock().windows[index] = new.map(Arc::new);
+        self.shared.lock().windows[index] = new.map(Arc::new);
         Ok(())
     }
 
     fn drive_until(&self, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
         while !done()? {
-            self.shared.engine.lock().check_running()?;
+            self.shared.lock().check_running()?;
             if !self.progress() {
                 std::thread::yield_now();
             }
@@ -291,7 +304,7 @@ impl Proxy {
     /// Ends the engine, after every PE has quieted and passed a last barrier. Collective if there is a
     /// network. Later operations give [`ErrorKind::Ended`].
     pub fn shutdown(&self) {
-        if self.shared.engine.lock().ended {
+        if self.shared.lock().ended {
             return;
         }
         let parted = self.session.as_ref().map_or(Ok(()), |session| self.part(session));
@@ -303,13 +316,13 @@ impl Proxy {
 
     /// Serves requests until no message is in flight anywhere, and gives everything back to MPI.
     fn part(&self, session: &Session) -> Result<()> {
-        let ticket = self.shared.engine.lock().drain()?;
+        let ticket = self.shared.lock().drain()?;
         self.drive_until(|| Ok(self.is_done(&ticket)))?;
         let mut barrier = session.barrier()?;
         self.drive_until(|| barrier.is_done())?;
-        self.drive_until(|| Ok(self.shared.turn().is_some_and(|turn| !turn.busy)))?;
+        self.drive_until(|| Ok(self.shared.turn(false).is_some_and(|turn| !turn.busy)))?;
         self.stop_thread();
-        let mut engine = self.shared.engine.lock();
+        let mut engine = self.shared.lock();
         engine.windows.drain(..).flatten().try_for_each(|pool| pool.free())?;
         engine.io.links.far.take().map_or(Ok(()), |mut link| link.close())?;
         session.close();
@@ -328,7 +341,7 @@ impl Proxy {
 
     fn stop(&self) {
         self.stop_thread();
-        let mut engine = self.shared.engine.lock();
+        let mut engine = self.shared.lock();
         engine.ended = true;
         let attached = (std::mem::take(&mut engine.sources), engine.io.gpu.take());
         drop(engine);
@@ -339,7 +352,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.stop();
-        if self.shared.engine.lock().io.links.far.is_some() {
+        if self.shared.lock().io.links.far.is_some() {
             // Without a shutdown, MPI may still use the engine's buffers.
             std::mem::forget(self.shared.clone());
         }

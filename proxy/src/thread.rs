@@ -19,6 +19,10 @@ const PERSIST: Duration = Duration::from_millis(5);
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 /// Short enough to answer within 2 ms, and long enough to take under 2% of a core.
 const LONGEST_NAP: Duration = Duration::from_micros(1250);
+/// It sends the program's open batches no more often than this, or it would cut each one short.
+const PATIENCE: Duration = Duration::from_micros(250);
+/// How long it leaves the engine to a thread that asked for it, while a kernel may be waiting too.
+const COURTESY: Duration = Duration::from_micros(10);
 /// The program is driving if it has taken this many turns, at this pace or faster.
 const DRIVING_TURNS: u32 = 16;
 const DRIVING_PACE: Duration = Duration::from_micros(20);
@@ -33,11 +37,15 @@ pub fn run(shared: &Shared) {
 fn serve(shared: &Shared) {
     let mut last_work = Instant::now();
     let (mut seen, mut seen_at) = (0, last_work);
-    let mut turn = Turn::default();
+    let (mut turn, mut flushed) = (Turn::default(), last_work);
     while !shared.stop.load(Acquire) {
-        let was_busy = turn.busy;
-        turn = shared.turn().unwrap_or(Turn { served: false, exchanged: false, ..turn });
+        let (was_busy, patient) = (turn.busy, flushed.elapsed() < PATIENCE);
+        let taken = shared.turn(patient);
         let (now, woken) = (Instant::now(), shared.woken.swap(false, Relaxed));
+        if taken.is_some() && !patient {
+            flushed = now;
+        }
+        turn = taken.unwrap_or(Turn { served: false, ..turn });
         if turn.served || turn.busy && !was_busy || woken {
             last_work = now;
         }
@@ -48,7 +56,15 @@ fn serve(shared: &Shared) {
         }
         if driven {
             std::thread::park_timeout(LONGEST_NAP);
-        } else if turn.exchanged || quiet < LINGER {
+        } else if shared.wanted.swap(false, Relaxed) {
+            // Polling without pause would take the lock back before a waiting thread could wake.
+            while turn.awake && now.elapsed() < COURTESY {
+                std::thread::yield_now();
+            }
+            if !turn.awake {
+                std::thread::park_timeout(SHORTEST_NAP);
+            }
+        } else if quiet < LINGER {
             // A yield would hand a computing program the core for its whole time slice.
             std::hint::spin_loop();
         } else if turn.awake || turn.busy && quiet < PERSIST {

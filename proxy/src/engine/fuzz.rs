@@ -74,7 +74,7 @@ fn serve(message: &[u8]) -> Result<()> {
     let links = Links { node: vec![0, 1], near, far: None, spare: Buffers::default() };
     let mut engine = Engine::new(0, 2, segments, links);
     let result = engine.handle(1, message, &mut Turn::default());
-    while result.is_ok() && engine.turn()?.busy {}
+    while result.is_ok() && engine.turn(false)?.busy {}
     let (before, rest) = bytemuck::cast_slice::<_, u8>(&memory).split_at(GUARD_BYTES);
     assert!(before == [GUARD; GUARD_BYTES] && rest[SEGMENT_BYTES..] == [GUARD; GUARD_BYTES]);
     result

@@ -14,7 +14,7 @@ use oxshmem_core::size::Bytes;
 
 use crate::link::Links;
 use crate::mpi::WindowProxy;
-use crate::op::{Channel, Counter, Mark, Ticket};
+use crate::op::{Channel, Counter, MAX_CHANNELS, Mark, Ticket};
 use crate::seam::{Activity, Requests, Source};
 use crate::stream::{CREDIT, Stream};
 use crate::target::Lane;
@@ -129,12 +129,12 @@ impl Engine {
         }
     }
 
-    /// Sends the open batches of one channel or all, and gives whether there were any.
-    pub fn flush(&mut self, ch: Option<Channel>) -> Result<bool> {
+    /// Sends the open batches of the chosen channels, and gives whether there were any.
+    pub fn flush(&mut self, chosen: impl Fn(Channel) -> bool) -> Result<bool> {
         let mut sent = false;
         sweep(&mut self.open, |&mut index| {
             let stream = &mut self.streams[index as usize];
-            if ch.is_none_or(|ch| ch == stream.channel) {
+            if chosen(stream.channel) {
                 sent |= stream.is_open();
                 stream.flush(&mut self.io.links, false)?;
                 stream.listed_open = false;
@@ -186,8 +186,9 @@ impl Engine {
         ticket.marks().iter().rev().all(reached)
     }
 
-    /// Does a bounded amount of everything that can be done without waiting.
-    pub fn turn(&mut self) -> Result<Turn> {
+    /// Does a bounded amount of everything that can be done without waiting. A `patient` turn
+    /// leaves the host's batches open, since a thread may be filling them.
+    pub fn turn(&mut self, patient: bool) -> Result<Turn> {
         let mut turn = Turn::default();
         if self.ended {
             return Ok(turn);
@@ -196,7 +197,7 @@ impl Engine {
             let activity = self.poll_sources()?;
             (turn.served, turn.awake) = (activity == Activity::Worked, activity != Activity::Idle);
         }
-        turn.exchanged = self.flush(None)?;
+        turn.exchanged = self.flush(|ch| !patient || usize::from(ch.0) >= MAX_CHANNELS)?;
         // Neighbours write to a mailbox only to reach a GPU, and reading it would touch its page.
         let near = self.io.gpu.is_some();
         self.receive(false, &mut turn)?;
