@@ -6,7 +6,12 @@
 use std::time::Instant;
 
 /// A PE's updates, each a value with the PE and the word that it goes to.
-fn updates(seed: usize, count: usize, words: usize, pes: usize) -> impl Iterator<Item = (u64, usize, usize)> {
+fn updates(
+    seed: usize,
+    count: usize,
+    words: usize,
+    pes: usize,
+) -> impl Iterator<Item = (u64, usize, usize)> {
     let mut state = 0x9e37_79b9_7f4a_7c15u64.wrapping_mul(seed as u64 + 1);
     (0..count).map(move |_| {
         state ^= state << 13;
@@ -17,7 +22,9 @@ fn updates(seed: usize, count: usize, words: usize, pes: usize) -> impl Iterator
 }
 
 fn argument(index: usize, default: usize) -> usize {
-    std::env::args().nth(index).map_or(default, |text| text.parse().expect("arguments are whole numbers"))
+    std::env::args()
+        .nth(index)
+        .map_or(default, |text| text.parse().expect("arguments are whole numbers"))
 }
 
 fn main() -> oxshmem::Result<()> {

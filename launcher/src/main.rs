@@ -2,6 +2,7 @@
 
 mod bench;
 mod info;
+mod report;
 mod run;
 
 use std::io::Write;
@@ -20,6 +21,8 @@ enum Cli {
     Bench(bench::Args),
     /// Describe this machine and build; inside a job, also each PE
     Info(info::Args),
+    /// Print what the PEs of a running job are waiting for
+    Report(report::Args),
     /// Run any command, such as mpirun, under a private NVIDIA MPS daemon
     Mps(run::MpsArgs),
     /// Bind one rank of mpirun and become its program
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Cli::Run(args) => args.run(),
         Cli::Bench(args) => args.run(),
         Cli::Info(args) => args.run(),
+        Cli::Report(args) => args.run(),
         Cli::Mps(args) => args.run(),
         Cli::Rank(args) => args.run(),
     };

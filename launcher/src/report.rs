@@ -17,14 +17,18 @@ impl Args {
     pub fn run(self) -> Result<u8> {
         let jobs = RunningJob::find(self.pid)?;
         if jobs.is_empty() {
-            let place = self.pid.map_or("on this machine".into(), |pid| format!("in or below process {pid}"));
+            let place = self
+                .pid
+                .map_or("on this machine".into(), |pid| format!("in or below process {pid}"));
             let fix = "ask on a node of the job, as its user, once its PEs have joined";
             return Err(error!(InvalidArgument, "no PE of yours runs {place}: {fix}"));
         }
         let mut status = 0;
         for job in jobs {
             match job.report() {
-                Ok(report) => write!(std::io::stdout(), "The job of process {} has {report}", job.pid())?,
+                Ok(report) => {
+                    write!(std::io::stdout(), "The job of process {} has {report}", job.pid())?
+                }
                 Err(error) => {
                     crate::say(error);
                     status = 1;

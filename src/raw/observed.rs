@@ -69,7 +69,9 @@ impl Context<'_> {
             }
             proxied
         };
-        if !self.lane.is_teams() {
+        // Views read and write this PE's own copy through the runtime's context.
+        let is_local = pe == self.rt.me() && std::ptr::eq(self.lane, self.rt.context().lane);
+        if !is_local && !self.lane.is_teams() {
             traffic.operation(op, pe, proxied, start);
         }
         Ok(())

@@ -120,7 +120,7 @@ impl Gathering {
         let lines = compose(&(0..watch.pes).map(account).collect::<Vec<_>>());
         let head = watch.board.head();
         if self.serves != head.served.load(Acquire) {
-            head.report.set(&format!("report on a job of {} PEs\n{lines}", watch.pes));
+            head.report.set(&format!("{} PEs:\n{lines}", watch.pes));
             head.served.store(self.serves, Release);
         }
         if self.prints {

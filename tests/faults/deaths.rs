@@ -34,7 +34,10 @@ fn is_told(deed: impl FnOnce(&World<'_>) -> Result<()>, how: &[&str]) {
     Launch::mapped(4).inspect(
         || while_needed(deed),
         |outcome| {
-            assert!([0, 2, 3].iter().all(|pe| outcome.statuses[*pe].code() == Some(1)), "{outcome}");
+            assert!(
+                [0, 2, 3].iter().all(|pe| outcome.statuses[*pe].code() == Some(1)),
+                "{outcome}"
+            );
             let [message] = messages(&outcome.stderr)[..] else { panic!("{outcome}") };
             assert!(message.starts_with("oxshmem: PE 1 "), "{outcome}");
             assert!(how.iter().any(|how| message.contains(how)), "{outcome}");
@@ -78,7 +81,8 @@ fn a_forked_child_does_not_hide_a_death() {
             let victim = job.pids()[1];
             job.wait_for(|job| job.stderr().contains("PE 1 "));
             let group = rustix::process::Pid::from_raw(victim.cast_signed()).unwrap();
-            rustix::process::kill_process_group(group, Signal::KILL).expect("the child still lives");
+            rustix::process::kill_process_group(group, Signal::KILL)
+                .expect("the child still lives");
             check(job.finish());
         },
     );
@@ -118,7 +122,8 @@ fn a_panic_ends_the_job_by_every_route() {
 #[cfg(feature = "mpi")]
 #[test]
 fn a_death_reaches_other_nodes_without_the_launchers_help() {
-    let shell = ["sh", "-c", r#""$@"; echo "ended with $?"; exec sleep 60"#, "sh"].map(String::from);
+    let shell =
+        ["sh", "-c", r#""$@"; echo "ended with $?"; exec sleep 60"#, "sh"].map(String::from);
     let command = oxshmem_harness::mpirun(4).into_iter().chain(shell);
     Launch::through(4, command).env("OXSHMEM_PES_PER_NODE", "2").supervise(
         || while_needed(|_| die()),
@@ -178,11 +183,13 @@ fn pes_do_not_outlive_a_killed_mpirun() {
         |mut job| {
             job.wait_for(|job| job.stdout().matches("joined").count() == 2);
             let stdout = job.stdout();
-            let pes: Vec<u32> = stdout.split(' ').filter_map(|word| word.parse().ok()).collect();
+            let pid = |line: &str| line.strip_prefix("process ")?.split(' ').next()?.parse().ok();
+            let pes: Vec<u32> = stdout.lines().filter_map(pid).collect();
             let mpirun = rustix::process::Pid::from_raw(job.pids()[0].cast_signed()).unwrap();
             kill_process(mpirun, Signal::KILL).unwrap();
             let runs = |pid: &u32| {
-                std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.starts_with(b"/"))
+                std::fs::read(format!("/proc/{pid}/cmdline"))
+                    .is_ok_and(|words| words.starts_with(b"/"))
             };
             job.wait_for(|_| !pes.iter().any(runs));
             std::fs::remove_dir_all(folder).unwrap();

@@ -54,7 +54,8 @@ fn while_starting<T>(name: &str, meanwhile: impl FnOnce(&mut Running, &str) -> T
 }
 
 fn connect(name: &str) -> std::io::Result<UnixStream> {
-    let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let fd =
+        net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     net::connect(&fd, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
     Ok(fd.into())
 }
@@ -83,7 +84,8 @@ fn junk_and_silence_do_not_stop_a_start() {
         for len in [1, 2, 32, 33, 5000, 100_000] {
             // Every packet of the job starts with this byte.
             for first in [0x0c, 0xff] {
-                let (mut socket, mut junk) = (connect(name).unwrap(), crate::common::pattern(len, len));
+                let (mut socket, mut junk) =
+                    (connect(name).unwrap(), crate::common::pattern(len, len));
                 junk[0] = first;
                 socket.write_all(&junk).unwrap();
                 job.wait_for(|_| is_closed(&socket));
@@ -123,11 +125,13 @@ fn jobs_that_start_at_once_never_meet() {
     let body = |world: &oxshmem::World<'_>| {
         let job: u64 = std::env::var("TEST_JOB").unwrap().parse().unwrap();
         let (mark, ctx) = (world.atomic(job)?, world.ctx()?);
-        (0..world.pes()).try_for_each(|pe| ctx.atomic_fetch(&mark, pe).map(|its| assert_eq!(its, job)))
+        (0..world.pes())
+            .try_for_each(|pe| ctx.atomic_fetch(&mark, pe).map(|its| assert_eq!(its, job)))
     };
     let mut jobs = Vec::new();
     for job in 0..6 {
-        let launch = if job < 3 || !cfg!(feature = "mpi") { Launch::mapped(2) } else { Launch::mpirun(2) };
+        let launch =
+            if job < 3 || !cfg!(feature = "mpi") { Launch::mapped(2) } else { Launch::mpirun(2) };
         // Open MPI's launchers race each other for one folder of temporary files.
         let folder = format!("{}/at-once-{job}", env!("CARGO_TARGET_TMPDIR"));
         std::fs::create_dir_all(&folder).unwrap();
@@ -141,12 +145,15 @@ fn jobs_that_start_at_once_never_meet() {
 
 #[test]
 fn a_job_on_one_node_has_no_network_socket_and_listens_to_nobody() {
-    for launch in [Launch::mapped(3)].into_iter().chain(cfg!(feature = "mpi").then(|| Launch::mpirun(3))) {
+    for launch in
+        [Launch::mapped(3)].into_iter().chain(cfg!(feature = "mpi").then(|| Launch::mpirun(3)))
+    {
         let body = || {
             let inherited = sockets("self");
             let body = |world: &oxshmem::World<'_>| {
                 exchange(world)?;
-                let own: Vec<_> = sockets("self").into_iter().filter(|s| !inherited.contains(s)).collect();
+                let own: Vec<_> =
+                    sockets("self").into_iter().filter(|s| !inherited.contains(s)).collect();
                 assert_eq!(own.len(), if world.pe() == 0 { 2 } else { 1 });
                 for inode in own {
                     // The table is not read atomically, so a row can be missed.

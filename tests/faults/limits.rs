@@ -30,7 +30,10 @@ fn cover(folder: &str, flags: libc::c_ulong, options: &CStr) {
     // SAFETY: the strings are valid, and the mounts are made private before any is changed.
     unsafe {
         assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
-        assert_eq!(libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()), 0);
+        assert_eq!(
+            libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()),
+            0
+        );
         let kind = c"tmpfs".as_ptr();
         assert_eq!(libc::mount(kind, folder.as_ptr(), kind, flags, options.as_ptr().cast()), 0);
     }
@@ -58,14 +61,19 @@ fn a_cgroups_limit_is_named_before_it_is_met() {
         // These files stand in for the kernel's, of either version.
         cover("/sys/fs/cgroup", 0, c"");
         std::fs::create_dir("/sys/fs/cgroup/memory").unwrap();
-        for (most, used) in
-            [("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes")]
-        {
+        for (most, used) in [
+            ("memory.max", "memory.current"),
+            ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+        ] {
             std::fs::write(format!("/sys/fs/cgroup/{most}"), (100 * MIB).to_string()).unwrap();
             std::fs::write(format!("/sys/fs/cgroup/{used}"), "0").unwrap();
         }
         let body = |world: &World<'_>| {
-            assert_error(world.alloc::<u8>(60 * MIB), ErrorKind::OutOfMemory, &["cgroup", "100 MiB"]);
+            assert_error(
+                world.alloc::<u8>(60 * MIB),
+                ErrorKind::OutOfMemory,
+                &["cgroup", "100 MiB"],
+            );
             use_heap(world, 8 * MIB)
         };
         oxshmem::run(body).unwrap();
@@ -77,7 +85,11 @@ fn more_than_the_machine_has_is_refused() {
     crate::common::in_job(&Launch::mapped(2), |world| {
         let info = rustix::system::sysinfo();
         let all = info.totalram as usize * info.mem_unit as usize;
-        assert_error(world.alloc::<u8>(all / 4 * 3), ErrorKind::OutOfMemory, &["this machine's 2 PEs"]);
+        assert_error(
+            world.alloc::<u8>(all / 4 * 3),
+            ErrorKind::OutOfMemory,
+            &["this machine's 2 PEs"],
+        );
         exchange(world)
     });
 }
@@ -110,11 +122,17 @@ fn sweep(name: &str, limits: impl Iterator<Item = usize>, apply: impl Fn(usize))
             apply(most);
             oxshmem::run(|world| use_heap(world, MIB)).unwrap();
         };
-        Launch::mapped(3).env("OXSHMEM_JOIN_SECONDS", "3").env("RUST_BACKTRACE", "0").inspect(body, |outcome| {
-            assert!(outcome.statuses.iter().all(|status| status.code().is_some()), "{most}: {outcome}");
-            assert!(outcome.succeeded() || outcome.stderr.contains(name), "{most}: {outcome}");
-            worked.push(outcome.succeeded());
-        });
+        Launch::mapped(3).env("OXSHMEM_JOIN_SECONDS", "3").env("RUST_BACKTRACE", "0").inspect(
+            body,
+            |outcome| {
+                assert!(
+                    outcome.statuses.iter().all(|status| status.code().is_some()),
+                    "{most}: {outcome}"
+                );
+                assert!(outcome.succeeded() || outcome.stderr.contains(name), "{most}: {outcome}");
+                worked.push(outcome.succeeded());
+            },
+        );
     }
     assert_eq!((worked.first(), worked.last()), (Some(&false), Some(&true)));
 }
@@ -140,5 +158,9 @@ fn a_low_limit_on_file_size_is_enough_or_is_named() {
 
 #[test]
 fn too_many_pes_are_refused() {
-    assert_error(Job::from_token(0, (1 << 20) + 1, "t"), ErrorKind::Limit, &["at most 1048576 PEs"]);
+    assert_error(
+        Job::from_token(0, (1 << 20) + 1, "t"),
+        ErrorKind::Limit,
+        &["at most 1048576 PEs"],
+    );
 }

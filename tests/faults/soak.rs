@@ -26,7 +26,12 @@ struct Model {
 }
 
 impl Model {
-    fn work(&mut self, ctx: &oxshmem::Ctx<'_>, bytes: &Array<'_, u8>, words: &Atomics<'_, u64>) -> Result<()> {
+    fn work(
+        &mut self,
+        ctx: &oxshmem::Ctx<'_>,
+        bytes: &Array<'_, u8>,
+        words: &Atomics<'_, u64>,
+    ) -> Result<()> {
         let Self { index, random, .. } = self;
         for _ in 0..OPERATIONS {
             let (pe, value) = (random.usize(..PES), random.u64(..));
@@ -47,10 +52,16 @@ impl Model {
                 4 => ctx.get(&mut got[..], view, pe)?,
                 5 => ctx.nbi(|scope| scope.get(&mut got[..], view, pe))?,
                 6 => ctx.atomic_xor(word, value, pe).map(|()| *expected ^= value)?,
-                7 => assert_eq!(ctx.atomic_swap(word, value, pe)?, std::mem::replace(expected, value)),
+                7 => assert_eq!(
+                    ctx.atomic_swap(word, value, pe)?,
+                    std::mem::replace(expected, value)
+                ),
                 _ => assert_eq!(ctx.atomic_fetch(word, pe)?, *expected),
             }
-            assert!(!matches!(choice, 4 | 5) || got == model, "{len} bytes at {start} on PE {pe} differ");
+            assert!(
+                !matches!(choice, 4 | 5) || got == model,
+                "{len} bytes at {start} on PE {pe} differ"
+            );
             ctx.atomic_inc(words.at(SHARED), 0)?;
             ctx.quiet()?;
         }
@@ -87,7 +98,8 @@ fn soak(world: &World<'_>) -> Result<()> {
             for model in &mut models {
                 let (ctx, bytes, words) = (world.ctx()?, &bytes, &words);
                 scope.spawn(move || {
-                    let work = std::panic::AssertUnwindSafe(|| model.work(&ctx, bytes, words).unwrap());
+                    let work =
+                        std::panic::AssertUnwindSafe(|| model.work(&ctx, bytes, words).unwrap());
                     std::panic::catch_unwind(work).unwrap_or_else(|_| std::process::exit(1));
                 });
             }

@@ -24,10 +24,14 @@ fn deadlock(world: &World<'_>) -> Result<()> {
 
 #[track_caller]
 fn assert_describes_the_deadlock(report: &str) {
-    let has_line = |words: &[&str]| report.lines().any(|line| words.iter().all(|w| line.contains(w)));
+    let has_line =
+        |words: &[&str]| report.lines().any(|line| words.iter().all(|w| line.contains(w)));
     let at = format!("(at {}:{WAIT_LINE}:", file!());
     assert!(has_line(&["PE 2 has waited", "the word at 0x", ">= 5; it is 4", &at]), "{report}");
-    assert!(has_line(&["waited", "barrier", &format!("{}:{}:", file!(), WAIT_LINE - 1)]), "{report}");
+    assert!(
+        has_line(&["waited", "barrier", &format!("{}:{}:", file!(), WAIT_LINE - 1)]),
+        "{report}"
+    );
     assert!(has_line(&["PE 3 is not waiting in oxshmem (process "]), "{report}");
 }
 
@@ -107,7 +111,10 @@ fn a_stopped_pe_is_named_even_if_it_is_the_first() {
             job.wait_for(|_| stat().contains(") T "));
             let report = RunningJob::find(Some(first)).unwrap()[0].report().unwrap();
             signal(Signal::KILL).unwrap();
-            assert!(report.contains(&format!("PE 0 does not answer: process {first} on")), "{report}");
+            assert!(
+                report.contains(&format!("PE 0 does not answer: process {first} on")),
+                "{report}"
+            );
             assert!(report.contains("is stopped by a signal"), "{report}");
         },
     );
@@ -127,14 +134,17 @@ fn a_report_shows_what_the_proxy_has_outstanding() {
             ctx.atomic_fetch_inc(&word, 1)?;
         }
     };
-    Launch::nodes(2, 1).env("OXSHMEM_STALL_SECONDS", "1.5").env("OXSHMEM_STALL_FATAL", "1").inspect(
-        || oxshmem::run::<()>(body).unwrap(),
-        |outcome| {
-            outcome.assert_failed_with(&[
-                "for an atomic Add at",
-                "PE 1 does not answer: it is on another node",
-                "PE 0: to PE 1 on channel",
-            ]);
-        },
-    );
+    Launch::nodes(2, 1)
+        .env("OXSHMEM_STALL_SECONDS", "1.5")
+        .env("OXSHMEM_STALL_FATAL", "1")
+        .inspect(
+            || oxshmem::run::<()>(body).unwrap(),
+            |outcome| {
+                outcome.assert_failed_with(&[
+                    "for an atomic Add at",
+                    "PE 1 does not answer: it is on another node",
+                    "PE 0: to PE 1 on channel",
+                ]);
+            },
+        );
 }

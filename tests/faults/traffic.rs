@@ -10,7 +10,8 @@ use crate::launches;
 
 /// PE `p` makes `p + 3` puts, 2 gets and 2 atomics to its right, and PE 0 keeps the others waiting.
 fn known_traffic(world: &World<'_>) -> Result<()> {
-    let (block, signal, count) = (world.alloc::<u8>(1024)?, world.atomic(0u64)?, world.atomic(5u32)?);
+    let (block, signal, count) =
+        (world.alloc::<u8>(1024)?, world.atomic(0u64)?, world.atomic(5u32)?);
     let (ctx, me, right) = (world.ctx()?, world.pe(), world.ring(1));
     for _ in 0..=me {
         ctx.put(&block, &pattern(0, 1024)[..], right)?;
@@ -60,7 +61,10 @@ fn check_trace(text: &str) {
         assert_eq!(["put", "put_signal", "get", "atomic"].map(count), [pe + 2, 1, 2, 2]);
         assert!(mine().any(|event| event["args"]["name"] == format!("PE {pe}")));
         let signal = mine().find(|event| event["name"] == "put_signal").unwrap();
-        assert!(signal["args"]["pe"] == (pe + 1) % 3 && signal["args"]["bytes"] == 1023, "{signal}");
+        assert!(
+            signal["args"]["pe"] == (pe + 1) % 3 && signal["args"]["bytes"] == 1023,
+            "{signal}"
+        );
     }
     let is_long = |event: &&Value| event["pid"] == 1 && event["dur"].as_f64() > Some(1e5);
     let last = events.iter().rfind(is_long).unwrap();
@@ -85,7 +89,8 @@ fn the_table_and_the_trace_hold_exactly_what_was_done() {
 #[test]
 fn a_job_that_fails_leaves_its_trace_so_far() {
     let trace = file("failed");
-    let body = |world: &World<'_>| known_traffic(world).map(|()| world.barrier().map(|()| world.exit(2)));
+    let body =
+        |world: &World<'_>| known_traffic(world).map(|()| world.barrier().map(|()| world.exit(2)));
     Launch::mapped(3).env("OXSHMEM_TRACE", &trace).inspect(
         || drop(oxshmem::run(body)),
         |_| check_trace(&(std::fs::read_to_string(&trace).unwrap() + "]")),

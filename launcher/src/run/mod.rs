@@ -12,6 +12,7 @@ mod mps;
 mod output;
 mod program;
 mod signals;
+mod traffic;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -43,6 +44,8 @@ pub struct Args {
     oversubscribe: u8,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    traffic: traffic::Traffic,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -108,7 +111,13 @@ impl Args {
                 None => {}
             }
         }
-        Job { pes: self.pes, options: self.options, command: self.command, env: Vec::new() }.run()
+        Job {
+            pes: self.pes,
+            options: self.options,
+            command: self.command,
+            env: self.traffic.environment()?,
+        }
+        .run()
     }
 }
 

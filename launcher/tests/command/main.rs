@@ -4,6 +4,7 @@ mod bench;
 mod info;
 mod mps;
 mod run;
+mod watch;
 
 use std::process::Command;
 use std::time::Duration;

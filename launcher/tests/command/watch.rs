@@ -46,7 +46,8 @@ fn doom(victim: usize, after: Duration) {
 /// The processes whose temporary files go to `folder`.
 fn processes_in(folder: &str) -> usize {
     let mark = format!("TMPDIR={folder}\0");
-    let environment = |process: std::fs::DirEntry| std::fs::read(process.path().join("environ")).ok();
+    let environment =
+        |process: std::fs::DirEntry| std::fs::read(process.path().join("environ")).ok();
     let all = std::fs::read_dir("/proc").unwrap().flatten().filter_map(environment);
     all.filter(|environment| String::from_utf8_lossy(environment).contains(&mark)).count()
 }
@@ -81,7 +82,8 @@ fn a_pe_killed_at_a_random_moment_leaves_nothing_behind() {
         // Squared, so that many deaths fall in the job's start.
         let after = Duration::from_secs_f64(random.f64().powi(2) * span_ms / 1e3);
         let victim = random.usize(..pes);
-        let launch = launch.env("TMPDIR", &folder).env("OMPI_MCA_btl_vader_backing_directory", &folder);
+        let launch =
+            launch.env("TMPDIR", &folder).env("OMPI_MCA_btl_vader_backing_directory", &folder);
         let body = || {
             doom(victim, after);
             oxshmem::run(busy).unwrap();
@@ -90,7 +92,8 @@ fn a_pe_killed_at_a_random_moment_leaves_nothing_behind() {
             print!("seed {seed}: {kind}, PE {victim} after {after:.1?}: ");
             job.wait_for(|job| job.stdout().contains("[killed at") || processes_in(&folder) == 0);
             let outcome = job.finish();
-            let killed = outcome.stdout.split("[killed at ").nth(1).and_then(|t| t.split(']').next());
+            let killed =
+                outcome.stdout.split("[killed at ").nth(1).and_then(|t| t.split(']').next());
             let killed = killed.unwrap_or_else(|| panic!("{outcome}")).parse().unwrap();
             println!("over in {} ms", (now() - Duration::from_micros(killed)).as_millis());
             check_blame(&outcome, victim, kind == "run");
