@@ -56,7 +56,7 @@ fn check_blame(outcome: &Outcome, victim: usize, is_ours: bool) {
     let named = |name: &str| outcome.stderr.contains(&format!("{name} {victim} "));
     assert!(!outcome.succeeded(), "{outcome}");
     if is_ours {
-        let line = format!("oxshmem: PE {victim} was killed by SIGKILL");
+        let line = format!("oxshmem: PE {victim} was killed by signal 9");
         assert_eq!(outcome.statuses[0].code(), Some(137), "{outcome}");
         assert!(outcome.stderr.contains(&line), "{outcome}");
     } else {
