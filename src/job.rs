@@ -12,6 +12,7 @@ use crate::{Team, World};
 ///
 /// The launcher may be `oxshmem run`, `mpirun` or `srun`; with none, the job has one PE. If `body`
 /// fails or panics on one PE, the others are ended.
+#[track_caller]
 pub fn run<R>(body: impl FnOnce(&World<'_>) -> Result<R>) -> Result<R> {
     Job::join()?.run(body)
 }

@@ -1,6 +1,8 @@
 //! Builds the C programs in `c/` with `oshcc`, against a library laid out as it is installed, and
 //! runs them as jobs.
 
+mod faults;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -92,7 +92,12 @@ impl Module {
             crate::calls::NOT_FOUND => Ok(None),
             status => {
                 on.check(find.name, status)?;
-                Ok(Some(Global { gpu: self.0.gpu.clone(), _module: Some(self.clone()), address, bytes }))
+                Ok(Some(Global {
+                    gpu: self.0.gpu.clone(),
+                    _module: Some(self.clone()),
+                    address,
+                    bytes,
+                }))
             }
         }
     }

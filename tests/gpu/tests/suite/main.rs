@@ -5,6 +5,7 @@ mod faults;
 mod host_calls;
 mod sync;
 mod transfers;
+mod watch;
 
 use std::time::Duration;
 
