@@ -6,7 +6,7 @@ use oxshmem_core::Result;
 use oxshmem_core::backing::Handle;
 
 use super::placement::Placement;
-use super::rendezvous::{connect, socket_error};
+use super::rendezvous::{connect, link_error};
 use super::socket::Socket;
 
 /// This PE's connections within its node.
@@ -14,6 +14,8 @@ use super::socket::Socket;
 pub struct Node {
     /// In the leader, one for each other PE; elsewhere, the one to the leader.
     sockets: Vec<Socket>,
+    /// The PE at the other end of each.
+    peers: Vec<usize>,
     rank: usize,
     size: usize,
 }
@@ -22,18 +24,27 @@ impl Node {
     pub(super) fn connect(placement: &Placement, timeout: Duration) -> Result<Self> {
         Ok(Self {
             sockets: connect(placement, timeout)?,
+            peers: placement.node[usize::from(placement.node_rank() == 0)..].into(),
             rank: placement.node_rank(),
             size: placement.node.len(),
         })
     }
 
+    fn send(&self, link: usize, handle: &Handle) -> Result<()> {
+        self.sockets[link].send(handle).map_err(|errno| link_error(errno, self.peers[link]))
+    }
+
+    fn receive(&self, link: usize) -> Result<Handle> {
+        self.sockets[link].receive().map_err(|errno| link_error(errno, self.peers[link]))
+    }
+
     /// Gives every PE of the node the handle that the leader makes.
     pub fn broadcast(&self, make: impl FnOnce() -> Result<Handle>) -> Result<Handle> {
         if self.rank != 0 {
-            return self.sockets[0].receive().map_err(socket_error);
+            return self.receive(0);
         }
         let handle = make()?;
-        self.sockets.iter().try_for_each(|socket| socket.send(&handle)).map_err(socket_error)?;
+        (0..self.sockets.len()).try_for_each(|link| self.send(link, &handle))?;
         Ok(handle)
     }
 
@@ -52,16 +63,12 @@ impl Node {
             }
         };
         let nothing = Handle::default();
-        if self.rank == 0 {
-            self.sockets.iter().for_each(|socket| note(socket.send(mine).map_err(socket_error)));
-        } else {
-            note(self.sockets[0].send(mine).map_err(socket_error));
-        }
+        (0..self.sockets.len()).for_each(|link| note(self.send(link, mine)));
         for owner in (0..self.size).filter(|owner| *owner != self.rank) {
             let from = if self.rank == 0 { owner - 1 } else { 0 };
-            let handle = self.sockets[from].receive().map_err(socket_error);
-            for (_, socket) in self.sockets.iter().enumerate().filter(|(to, _)| *to != from) {
-                note(socket.send(handle.as_ref().unwrap_or(&nothing)).map_err(socket_error));
+            let handle = self.receive(from);
+            for to in (0..self.sockets.len()).filter(|to| *to != from) {
+                note(self.send(to, handle.as_ref().unwrap_or(&nothing)));
             }
             note(handle.and_then(|handle| each(owner, handle)));
         }

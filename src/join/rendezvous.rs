@@ -122,7 +122,9 @@ fn lead(placement: &Placement, name: &str, timeout: Duration) -> Result<Vec<Sock
     // Closed before anyone is let go, so that a later job with the same token cannot reach it.
     drop(listener);
     let sockets: Vec<Socket> = joined.into_iter().flatten().collect();
-    sockets.iter().try_for_each(|socket| socket.send(&Handle::default())).map_err(socket_error)?;
+    for (socket, pe) in sockets.iter().zip(&placement.node[1..]) {
+        socket.send(&Handle::default()).map_err(|errno| link_error(errno, *pe))?;
+    }
     Ok(sockets)
 }
 
@@ -180,13 +182,20 @@ fn twice(pe: usize) -> Error {
     )
 }
 
-pub(super) fn socket_error(errno: Errno) -> Error {
+/// The error of a connection to `pe`.
+pub(super) fn link_error(errno: Errno, pe: usize) -> Error {
+    match errno {
+        Errno::CONNRESET | Errno::PIPE => error!(Ended, "PE {pe} has died, or has left the job"),
+        errno => socket_error(errno),
+    }
+}
+
+fn socket_error(errno: Errno) -> Error {
     match errno {
         Errno::MFILE => error!(
             Limit,
             "out of file descriptors while connecting the node's PEs: raise `ulimit -n`"
         ),
-        Errno::CONNRESET | Errno::PIPE => error!(Ended, "a PE of this node has left the job"),
         errno => error!(System, "cannot talk to the node's other PEs: {errno}"),
     }
 }

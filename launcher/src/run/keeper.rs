@@ -188,9 +188,10 @@ impl Keeper {
             };
             let Some(pe) = self.running.iter().position(|pe| *pe == Some(child)) else { continue };
             self.running[pe] = None;
-            // A PE that ends only because another did has status 1, and can overtake the one at
-            // fault while that writes a core file.
-            let explains_more = |(_, first)| shell_status(first) == 1 && shell_status(status) != 1;
+            // A PE that ends only because another did exits, mostly with status 1, and can overtake
+            // the one at fault while that writes a core file or gives back its memory.
+            let weight = |status: WaitStatus| (status.signaled(), shell_status(status) != 1);
+            let explains_more = |(_, first)| weight(status) > weight(first);
             if shell_status(status) != 0 && !self.forced && self.failure.is_none_or(explains_more) {
                 self.failure = Some((pe, status));
                 // After a crash, the others would soon report the same death in messages of their own.
