@@ -11,14 +11,14 @@ namespace {
 enum class Element : u8 { I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64 };
 enum class Operation : u8 { Sum, Prod, Min, Max, And, Or, Xor };
 
-template <class T> OXSHMEM_INLINE u64 extreme(Operation operation, u64 a, u64 b) {
+template <class T> OXSHMEM_INLINE u64 pick(Operation operation, u64 a, u64 b) {
   return operation == Operation::Min ? Packed<T, Min>{}(a, b) : Packed<T, Max>{}(a, b);
 }
 
 // Signed integers add and multiply as their `Plain` twins do.
 template <class T, class Plain = T> OXSHMEM_INLINE u64 arithmetic(Operation operation, u64 a, u64 b) {
   if (operation == Operation::Sum) return Packed<Plain, Sum>{}(a, b);
-  return operation == Operation::Prod ? Packed<Plain, Prod>{}(a, b) : extreme<T>(operation, a, b);
+  return operation == Operation::Prod ? Packed<Plain, Prod>{}(a, b) : pick<T>(operation, a, b);
 }
 
 OXSHMEM_OUTLINE u64 combine_words(Element element, Operation operation, u64 a, u64 b) {
@@ -44,9 +44,11 @@ OXSHMEM_OUTLINE u64 combine_words(Element element, Operation operation, u64 a, u
 // A type and an operation chosen at run time, so that one kernel serves them all.
 struct Chosen {
   static constexpr size_t align = 1;
+  u64 identity;
   Element element;
   Operation operation;
 
+  OXSHMEM_INLINE u64 identities() const { return identity; }
   OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
     if (element == Element::F32 && operation == Operation::Sum) return Packed<float, Sum>{}(a, b);
     return combine_words(element, operation, a, b);

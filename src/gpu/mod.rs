@@ -23,8 +23,10 @@
 mod arguments;
 mod buffer;
 mod kernel;
+mod ordered;
 mod raw;
 mod stream;
+mod team;
 
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -33,6 +35,7 @@ pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Pinned};
 use bytemuck::Pod;
 pub use kernel::{Kernel, Module};
+pub use ordered::{Graph, OnGpu};
 use oxshmem_core::Result;
 use oxshmem_core::segment::MemoryKind;
 pub use oxshmem_device::{
@@ -42,6 +45,7 @@ pub use oxshmem_proxy::gpu::Context;
 #[doc(hidden)]
 pub use raw::RawGpu;
 pub use stream::Stream;
+pub use team::{Team, TeamHandle};
 
 use crate::{Device, Heap, View, World};
 

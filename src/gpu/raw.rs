@@ -8,6 +8,8 @@ use oxshmem_device::{Gpu, Priority, Stream};
 use oxshmem_proxy::gpu::{Checker, Service};
 use parking_lot::Mutex;
 
+use super::TeamHandle;
+use super::ordered::Kernels;
 use crate::raw::{Call, Runtime, Tag};
 
 /// One PE's GPU. It is no part of the public interface.
@@ -16,6 +18,8 @@ pub struct RawGpu {
     retired: Mutex<Vec<Box<dyn Send>>>,
     /// The streams that we made, until they are both dropped and idle.
     streams: Mutex<Vec<Arc<Stream>>>,
+    pub(super) kernels: Kernels,
+    pub(super) world_team: TeamHandle,
     /// Serves its kernels.
     pub service: Service,
     /// Its runtime.
@@ -84,13 +88,17 @@ impl Runtime {
         let with_backing = device.and_then(|device| Ok((device.backing()?, device)));
         let (backing, device) = self.world().agree(tag, with_backing)?;
         let heap = self.open_heap(backing)?;
-        // A first chunk shows which PEs are mapped, and where.
-        let first = heap.alloc(self, 0, 1, false)?;
-        heap.free(self, first)?;
+        // This first allocation also shows which PEs are mapped, and where.
+        let scratch = TeamHandle::open_world(self, heap)?;
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
         let service = Service::attach(&self.proxy, &device, segments, self.me(), checker);
-        let service = self.world().agree(tag, service)?;
-        Ok(RawGpu { retired: Mutex::default(), streams: Mutex::default(), service, device })
+        let ready = service.and_then(|service| {
+            let world_team = TeamHandle::publish_world(self, &device, &service, scratch)?;
+            Ok((world_team, Kernels::load(&device)?, service))
+        });
+        let (world_team, kernels, service) = self.world().agree(tag, ready)?;
+        let (retired, streams) = Default::default();
+        Ok(RawGpu { retired, streams, kernels, world_team, service, device })
     }
 
     fn kernel_checker(self: &Arc<Self>) -> Option<Checker> {

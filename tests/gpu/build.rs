@@ -1,7 +1,8 @@
 //! Compiles the tests' kernels for every GPU that has a compiler.
 
 fn main() {
-    let kernels = ["probes", "sync", "transfers"].map(|name| format!("kernels/{name}.hip"));
+    let kernels =
+        ["collectives", "probes", "sync", "transfers"].map(|name| format!("kernels/{name}.hip"));
     let built = oxshmem_build::Build::new().files(kernels).compile();
     println!("cargo::rustc-check-cfg=cfg(amd_code)");
     let compiled = |target: &&str| built.compiled.iter().any(|(compiled, _)| compiled == target);

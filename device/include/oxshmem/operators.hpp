@@ -38,9 +38,12 @@ struct bf16 {
 
 namespace detail {
 
-// The type in which sums and products of a `T` are made: integers wrap.
-template <class T, class = void> struct Wrapping { using type = T; };
-template <class T> struct Wrapping<T, decltype(void(T() % T()))> { using type = decltype(Bits<T>() + 0u); };
+template <class T, class = void> constexpr bool is_integer = false;
+template <class T> constexpr bool is_integer<T, decltype(void(T() % T()))> = true;
+
+// The type in which sums and products of a `T` are made, so that integers wrap.
+template <class T, bool = is_integer<T>> struct Wrapping { using type = T; };
+template <class T> struct Wrapping<T, true> { using type = decltype(Bits<T>() + 0u); };
 
 } // namespace detail
 
@@ -49,11 +52,12 @@ template <class T> struct Wrapping<T, decltype(void(T() % T()))> { using type = 
     template <class T, class W = typename detail::Wrapping<T>::type>                               \
     OXSHMEM_INLINE T operator()(T a, T b) const { return T(result); }                              \
   };
-/// What a reduction or a scan can apply. Any other function of two elements will do as well.
+/// What a reduction or a scan can apply; any other function of two elements will do as well. Integers
+/// wrap, and in `Min` and `Max` a NaN loses to any number.
 OXSHMEM_OPERATOR(Sum, W(a) + W(b))
 OXSHMEM_OPERATOR(Prod, W(a) * W(b))
-OXSHMEM_OPERATOR(Min, b < a ? b : a)
-OXSHMEM_OPERATOR(Max, a < b ? b : a)
+OXSHMEM_OPERATOR(Min, b < a || a != a ? b : a)
+OXSHMEM_OPERATOR(Max, a < b || a != a ? b : a)
 OXSHMEM_OPERATOR(And, a & b)
 OXSHMEM_OPERATOR(Or, a | b)
 OXSHMEM_OPERATOR(Xor, a ^ b)
@@ -61,12 +65,29 @@ OXSHMEM_OPERATOR(Xor, a ^ b)
 
 namespace detail {
 
+template <class T> OXSHMEM_INLINE T extreme(bool greatest) {
+  if constexpr (is_integer<T>) {
+    Bits<T> sign = Bits<T>(T(-1) < T(1)) << (8 * sizeof(T) - 1);
+    return T(greatest ? ~sign : sign);
+  } else {
+    return T(bit_cast<float>(greatest ? 0x7f800000u : 0xff800000u));
+  }
+}
+
+// What an operation leaves others unchanged by; zeros for a caller's own.
+template <class T, class Op> OXSHMEM_INLINE u64 identity(Op) { return 0; }
+template <class T> OXSHMEM_INLINE u64 identity(Prod) { return to_bits(T(1.0f)); }
+template <class T> OXSHMEM_INLINE u64 identity(Min) { return to_bits(extreme<T>(true)); }
+template <class T> OXSHMEM_INLINE u64 identity(Max) { return to_bits(extreme<T>(false)); }
+template <class T> OXSHMEM_INLINE u64 identity(And) { return Bits<T>(-1); }
+
 // Applies `op` to each pair of the elements in two 8-byte words.
 template <class T, class Op> struct Packed {
   static_assert(8 % sizeof(T) == 0, "the elements of a reduction have 1, 2, 4 or 8 bytes");
   static constexpr size_t align = alignof(T);
   Op op;
 
+  OXSHMEM_INLINE u64 identities() const { return ~u64(0) / Bits<T>(-1) * identity<T>(op); }
   OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
     u64 result = 0;
     OXSHMEM_UNROLL

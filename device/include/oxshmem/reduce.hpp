@@ -56,7 +56,7 @@ OXSHMEM_INLINE void reduce_in_cells(const Context &ctx, const Team &team, Reduct
   }
   OXSHMEM_NO_UNROLL
   for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
-    u64 result = 0;
+    u64 result = op.identities();
     OXSHMEM_NO_UNROLL
     for (u32 member = 0; member < size; ++member) {
       u64 word = member == me ? own(cell) : round.receive(member, cell);
@@ -93,6 +93,7 @@ template <class Op, class From, class To, class Scope>
 OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool aligned, From from, To to,
                                Op op, Scope scope) {
   auto column = [&](auto result, size_t at, size_t shape) {
+    for (u64 &word : result.words) word = op.identities();
     OXSHMEM_NO_UNROLL
     for (u32 member = 0; member < u32(team.size_); ++member) {
       auto next = result.read(from(member) + at, shape);
@@ -194,7 +195,8 @@ OXSHMEM_REDUCTION(reduce_scatter, Scatter)
 /// Gives each member the reduction over the members up to itself. `dest` may be `source`.
 OXSHMEM_REDUCTION(inscan, Inclusive)
 
-/// Gives each member the reduction over the members before it, and the first zeros. `dest` may be `source`.
+/// Gives each member the reduction over the members before it, and the first the identity of `op`
+/// (zeros for a function of the caller). `dest` may be `source`.
 OXSHMEM_REDUCTION(exscan, Exclusive)
 
 #undef OXSHMEM_REDUCTION

@@ -3,6 +3,8 @@
 mod atomics;
 mod bare;
 mod collective;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod measure;
 #[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 mod mpi;
@@ -36,6 +38,9 @@ pub struct Args {
     /// Which heap to measure; on the GPU's, kernels issue the operations
     #[arg(long, value_enum, default_value_t = Heap::Host)]
     heap: Heap,
+    /// Misalign the source and the destination of the GPU heap's bandwidths by so many bytes
+    #[arg(long, value_name = "SOURCE,DEST", value_parser = Offsets::parse)]
+    offsets: Option<Offsets>,
     /// Print JSON: one object, or a list of them for several benchmarks
     #[arg(long)]
     json: bool,
@@ -72,6 +77,26 @@ enum Heap {
     Gpu,
 }
 
+/// How many bytes past an aligned address each end of a transfer starts.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "gpu"), allow(dead_code, reason = "only the GPU's benchmarks read it"))]
+struct Offsets {
+    source: usize,
+    dest: usize,
+}
+
+impl Offsets {
+    const LIMIT: usize = 256;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let offset = |text: &str| text.parse().ok().filter(|bytes| *bytes < Self::LIMIT);
+        let both = |(source, dest)| Some(Self { source: offset(source)?, dest: offset(dest)? });
+        text.split_once(',')
+            .and_then(both)
+            .ok_or_else(|| format!("expected two numbers below {}, such as 1,0", Self::LIMIT))
+    }
+}
+
 /// Benchmarks move whole 64-bit words.
 const WORD: usize = size_of::<u64>();
 
@@ -90,6 +115,15 @@ impl Args {
             return Err(error!(
                 InvalidArgument,
                 "--min-size, {least}, is above --max-size, {most}"
+            ));
+        }
+        let is_bandwidth = |name: &Name| matches!(name, Name::PutBandwidth | Name::GetBandwidth);
+        if self.offsets.is_some()
+            && !(self.heap == Heap::Gpu && self.names.iter().all(is_bandwidth))
+        {
+            return Err(error!(
+                InvalidArgument,
+                "--offsets is for put-bandwidth and get-bandwidth with --heap gpu"
             ));
         }
         if self.pes == Some(1) {
@@ -119,6 +153,9 @@ impl Args {
                 (Heap::Host, Name::Atomics) => atomics::run(&bench),
                 (Heap::Host, _) if name.is_collective() => collective::run(&bench, name),
                 (Heap::Host, _) => rma::run(&bench, name),
+                #[cfg(feature = "gpu")]
+                (Heap::Gpu, _) => gpu::run(&bench, name, self.offsets.unwrap_or_default()),
+                #[cfg(not(feature = "gpu"))]
                 (Heap::Gpu, _) => Err(error!(
                     Unavailable,
                     "this build has no GPU benchmarks: build it with the `gpu` feature"

@@ -1,6 +1,8 @@
 //! Tests of the `oxshmem` command, as a user runs it.
 
 mod bench;
+#[cfg(feature = "gpu")]
+mod bench_gpu;
 mod info;
 mod mps;
 mod run;

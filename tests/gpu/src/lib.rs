@@ -28,6 +28,22 @@ impl Card {
         }
     }
 
+    /// Runs `program` by each of `launches`, and fails unless it succeeds and prints `words`.
+    #[track_caller]
+    pub fn assert_prints(
+        self,
+        launches: Vec<Launch>,
+        sources: &[&str],
+        program: &str,
+        arguments: &[&str],
+        words: &str,
+    ) {
+        for launch in launches {
+            let outcome = self.prepare(launch, sources).start(program, arguments).finish();
+            assert!(outcome.succeeded() && outcome.stdout.contains(words), "{outcome}");
+        }
+    }
+
     /// The same card, with waves of `lanes` if it is emulated.
     #[must_use]
     pub fn with_wave(self, lanes: u32) -> Self {

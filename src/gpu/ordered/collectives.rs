@@ -1,0 +1,266 @@
+//! Collectives on a stream. A short one is one block; a long one is a grid between two meetings.
+
+use std::any::TypeId;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use oxshmem_core::{Result, error};
+use oxshmem_device::{Argument, Function, Grid};
+
+use super::ONE_WAVE;
+use crate::gpu::{Stream, Team};
+use crate::{Device, Number, Op, View};
+
+/// As in `layout.hpp`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Call {
+    Sync = 13,
+    Barrier,
+    Broadcast,
+    Collect,
+    Alltoall,
+    Reduce,
+    ReduceScatter,
+    Scan,
+}
+
+/// As in `reduce.hpp`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Fold {
+    Reduce,
+    Scatter,
+    Inclusive,
+    Exclusive,
+}
+
+/// What `Gather` and `Reduction` both start with. `bytes` is the size of one part.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Buffers {
+    dest: usize,
+    source: usize,
+    bytes: usize,
+}
+
+/// As in `gather.hpp`: the root follows the buffers.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Gather(Buffers, u32, Call);
+
+/// As in `reduce.hpp`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Reduction(Buffers, Fold);
+
+/// Above this many bytes from all members together, three kernels are done sooner than one block.
+const ONE_BLOCK_BYTES: usize = 256 << 10;
+
+/// As in `stream.hip`: a word of the operation's identities, the element's number and the operation.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Chosen(u64, u8, u8);
+
+fn chosen<T: Number>(op: Op) -> Result<Chosen> {
+    macro_rules! elements {
+        ($($($type:ty),+ => $code:literal;)+) => { [$($((TypeId::of::<$type>(), $code)),+),+] };
+    }
+    let elements = elements! {
+        i8 => 0; u8 => 1; i16 => 2; u16 => 3; i32 => 4; u32 => 5; i64, isize => 6; u64, usize => 7;
+        f16 => 8; bf16 => 9; f32 => 10; f64 => 11;
+    };
+    let element = elements.into_iter().find(|(id, _)| *id == TypeId::of::<T>());
+    let Some(((_, element), identity)) = element.zip(T::identity(op)) else {
+        return Err(error!(InvalidArgument, "{} has no {op:?}", std::any::type_name::<T>()));
+    };
+    let identity = bytemuck::bytes_of(&identity);
+    let word = std::array::from_fn(|byte| identity[byte % identity.len()]);
+    Ok(Chosen(u64::from_ne_bytes(word), element, op as u8))
+}
+
+macro_rules! reductions {
+    ($($(#[$doc:meta])+ $name:ident => $fold:ident, $call:ident;)+) => {$(
+        $(#[$doc])+
+        pub fn $name<'a, T: Number>(
+            &self,
+            team: &Team<'_>,
+            op: Op,
+            dest: impl Into<View<'a, T, Device>>,
+            source: impl Into<View<'a, T, Device>>,
+        ) -> Result<()> {
+            self.fold(team, Call::$call, Fold::$fold, op, dest.into(), source.into())
+        }
+    )+};
+}
+
+/// Every member of the team queues the same collectives in the same order, on the same ranges of the GPU
+/// heap. Later work on the stream finds `dest` complete, and may change `source`.
+impl Stream<'_> {
+    /// Holds the stream until every member's stream has come here.
+    pub fn sync(&self, team: &Team<'_>) -> Result<()> {
+        self.meet(team, Call::Sync, true)
+    }
+
+    /// A [`quiet`](Self::quiet), and then a [`sync`](Self::sync).
+    pub fn barrier(&self, team: &Team<'_>) -> Result<()> {
+        self.meet(team, Call::Barrier, true)
+    }
+
+    /// Copies `source` on the team's PE `root` to `dest` on every member. `dest` may be `source`.
+    pub fn broadcast<'a, T: Pod>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, Device>>,
+        source: impl Into<View<'a, T, Device>>,
+        root: usize,
+    ) -> Result<()> {
+        if root >= team.pes() {
+            return Err(error!(
+                InvalidPe,
+                "the root is {root}, but the team has {} PEs",
+                team.pes()
+            ));
+        }
+        self.gather(team, Call::Broadcast, dest.into(), source.into(), root)
+    }
+
+    /// Joins every member's `source` in `dest`, in the team's order.
+    pub fn fcollect<'a, T: Pod>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, Device>>,
+        source: impl Into<View<'a, T, Device>>,
+    ) -> Result<()> {
+        self.gather(team, Call::Collect, dest.into(), source.into(), 0)
+    }
+
+    /// Part `j` of member `i`'s `source` becomes part `i` of member `j`'s `dest`.
+    pub fn alltoall<'a, T: Pod>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, Device>>,
+        source: impl Into<View<'a, T, Device>>,
+    ) -> Result<()> {
+        self.gather(team, Call::Alltoall, dest.into(), source.into(), 0)
+    }
+
+    reductions! {
+        /// Combines the members' `source`, in the team's order, into `dest`, which may be `source`.
+        reduce => Reduce, Reduce;
+        /// A reduction of one part for each member, of which each gets only its own.
+        reduce_scatter => Scatter, ReduceScatter;
+        /// Gives each member the reduction over the members up to itself. `dest` may be `source`.
+        inscan => Inclusive, Scan;
+        /// Gives each member the reduction over the members before it, and the first the identity of
+        /// `op`. `dest` may be `source`.
+        exscan => Exclusive, Scan;
+    }
+
+    fn meet(&self, team: &Team<'_>, call: Call, publish: bool) -> Result<()> {
+        self.rt.check_same_job(&team.rt)?;
+        // SAFETY: these are the kernel's arguments.
+        unsafe { self.queue(&self.kernels().meet, ONE_WAVE, &[&team.handle, &call, &publish]) }
+    }
+
+    /// Checks that the ranges suit `call`.
+    fn buffers<T: Pod>(
+        &self,
+        team: &Team<'_>,
+        call: Call,
+        dest: View<'_, T, Device>,
+        source: View<'_, T, Device>,
+    ) -> Result<Buffers> {
+        self.rt.check_same_job(&team.rt)?;
+        self.check_owns(dest.place).and(self.check_owns(source.place))?;
+        let parts =
+            |many: Call| if call == many || call == Call::Alltoall { team.pes() } else { 1 };
+        let (written, read) = (parts(Call::Collect), parts(Call::ReduceScatter));
+        let part = source.len() / read;
+        if (dest.len(), source.len()) != (part * written, part * read) {
+            return Err(error!(
+                OutOfBounds,
+                "dest has {} elements and source {}, but this collective writes {written} and reads \
+                 {read} parts of one length",
+                dest.len(),
+                source.len()
+            ));
+        }
+        let [to, from] = [dest, source].map(|view| view.as_ptr().addr());
+        let apart =
+            to >= from + source.len() * size_of::<T>() || from >= to + dest.len() * size_of::<T>();
+        if !apart && (to, written, read) != (from, 1, 1) {
+            return Err(error!(
+                InvalidArgument,
+                "dest and source overlap; only a broadcast, a reduce or a scan works in place, on one range"
+            ));
+        }
+        Ok(Buffers { dest: to, source: from, bytes: part * size_of::<T>() })
+    }
+
+    fn gather<T: Pod>(
+        &self,
+        team: &Team<'_>,
+        call: Call,
+        dest: View<'_, T, Device>,
+        source: View<'_, T, Device>,
+        root: usize,
+    ) -> Result<()> {
+        let buffers = self.buffers(team, call, dest, source)?;
+        let (kernels, job) = (self.kernels(), Gather(buffers, root as u32, call));
+        let long = (&kernels.gather_copies, self.spread(buffers.bytes, 64));
+        // SAFETY: these are both kernels' arguments, and the ranges were checked.
+        unsafe {
+            self.collective(team, call, buffers.bytes, &kernels.gather, long, &[&team.handle, &job])
+        }
+    }
+
+    fn fold<T: Number>(
+        &self,
+        team: &Team<'_>,
+        call: Call,
+        fold: Fold,
+        op: Op,
+        dest: View<'_, T, Device>,
+        source: View<'_, T, Device>,
+    ) -> Result<()> {
+        let (buffers, op) = (self.buffers(team, call, dest, source)?, chosen::<T>(op)?);
+        let (kernels, job) = (self.kernels(), Reduction(buffers, fold));
+        let long =
+            (&kernels.reduce_slice, self.spread(source.len() * size_of::<T>() / team.pes(), 32));
+        // SAFETY: these are both kernels' arguments, and the ranges were checked.
+        unsafe {
+            self.collective(
+                team,
+                call,
+                buffers.bytes,
+                &kernels.reduce,
+                long,
+                &[&team.handle, &job, &op],
+            )
+        }
+    }
+
+    /// # Safety
+    /// As for [`queue`](Self::queue), with either kernel.
+    unsafe fn collective(
+        &self,
+        team: &Team<'_>,
+        call: Call,
+        part_bytes: usize,
+        short: &Function,
+        (long, grid): (&Function, Grid),
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
+        let bytes = part_bytes * team.pes();
+        if bytes <= ONE_BLOCK_BYTES {
+            let threads = bytes.div_ceil(8).next_multiple_of(32).clamp(32, 1024);
+            // SAFETY: passed on to the caller.
+            return unsafe { self.queue(short, Grid::new(1, threads as u32), arguments) };
+        }
+        self.meet(team, call, true)?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue(long, grid, arguments) }?;
+        self.meet(team, call, true)
+    }
+}

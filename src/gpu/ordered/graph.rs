@@ -1,0 +1,33 @@
+//! Work that is captured once and replayed.
+
+use std::marker::PhantomData;
+
+use oxshmem_core::Result;
+
+use crate::gpu::Stream;
+
+/// Captured kernels and stream operations.
+#[derive(Debug)]
+pub struct Graph<'job>(oxshmem_device::Graph, PhantomData<&'job ()>);
+
+impl<'job> Stream<'job> {
+    /// Turns what `queue` puts on this stream into a graph, and runs none of it. A program may as well
+    /// capture a borrowed stream with its runtime's own calls.
+    pub fn capture(&self, queue: impl FnOnce() -> Result<()>) -> Result<Graph<'job>> {
+        self.raw.capture(queue).map(|graph| Graph(graph, PhantomData))
+    }
+}
+
+impl Graph<'_> {
+    /// Queues the captured work on `stream`.
+    ///
+    /// # Safety
+    /// The memory, teams and kernels that were captured are still alive, and what made each launch
+    /// safe holds again. No other thread is launching this graph.
+    pub unsafe fn launch(&self, stream: &Stream<'_>) -> Result<()> {
+        stream.rt.check_running()?;
+        stream.rt.opened_gpu().service.expect_requests(&stream.rt.proxy);
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.launch(&stream.raw) }
+    }
+}

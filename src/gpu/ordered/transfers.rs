@@ -1,0 +1,182 @@
+//! Put, get, signal, wait and quiet on a stream.
+
+use bytemuck::Pod;
+use oxshmem_core::{Result, error};
+
+use super::ONE_WAVE;
+use crate::gpu::{Buffer, Stream};
+use crate::memory::sealed::Source;
+use crate::raw::Place;
+use crate::{Array, Cmp, Device, Memory, View, Word};
+
+/// The local side of a stream's put or get: a [`Buffer`], or this PE's copy of GPU heap memory.
+pub trait OnGpu<T>: Source<T> {}
+impl<T: Pod> OnGpu<T> for &Buffer<'_, T> {}
+impl<T: Pod> OnGpu<T> for &Array<'_, T, Device> {}
+impl<T: Pod> OnGpu<T> for View<'_, T, Device> {}
+
+/// The two ends of a transfer.
+#[derive(Clone, Copy, Default)]
+struct Data {
+    remote: usize,
+    local: usize,
+    bytes: usize,
+    puts: bool,
+}
+
+/// An update of a signal; of none, if `word` is 0.
+#[derive(Clone, Copy, Default)]
+struct Update {
+    word: usize,
+    value: u64,
+    adds: bool,
+}
+
+/// Up to this size, one block does a put and its signal sooner than two kernels would.
+const ONE_BLOCK_BYTES: usize = 128 << 10;
+
+impl Stream<'_> {
+    /// Queues a put of `source` to `dest` on `pe`. Later work on the stream may change `source`; the
+    /// data has arrived after a [`quiet`](Self::quiet), a barrier or a `synchronize`.
+    pub fn put<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl OnGpu<T>,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(self.data(dest.into(), source, true)?, Update::default(), pe)
+    }
+
+    /// Queues a get of `source` on `pe` into `dest`, which later work on the stream finds there.
+    pub fn get<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl OnGpu<T>,
+        source: impl Into<View<'a, T, M>>,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(self.data(source.into(), dest, false)?, Update::default(), pe)
+    }
+
+    /// Queues a put, and then the setting of `signal` on the same PE to `value`.
+    pub fn put_signal<'a, T: Pod, M: Memory, S: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl OnGpu<T>,
+        signal: impl Into<Word<'a, u64, S>>,
+        value: u64,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(
+            self.data(dest.into(), source, true)?,
+            self.update(signal.into(), value, false)?,
+            pe,
+        )
+    }
+
+    /// Queues a put, and then the addition of `value` to `signal` on the same PE.
+    pub fn put_signal_add<'a, T: Pod, M: Memory, S: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl OnGpu<T>,
+        signal: impl Into<Word<'a, u64, S>>,
+        value: u64,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(
+            self.data(dest.into(), source, true)?,
+            self.update(signal.into(), value, true)?,
+            pe,
+        )
+    }
+
+    /// Queues the setting of `signal` on `pe`, after the stream's earlier puts to that PE.
+    pub fn signal_set<'a, S: Memory>(
+        &self,
+        signal: impl Into<Word<'a, u64, S>>,
+        value: u64,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(Data::default(), self.update(signal.into(), value, false)?, pe)
+    }
+
+    /// Queues an addition to `signal` on `pe`, after the stream's earlier puts to that PE.
+    pub fn signal_add<'a, S: Memory>(
+        &self,
+        signal: impl Into<Word<'a, u64, S>>,
+        value: u64,
+        pe: usize,
+    ) -> Result<()> {
+        self.transfer(Data::default(), self.update(signal.into(), value, true)?, pe)
+    }
+
+    /// Holds the stream until this PE's copy of `signal` compares so with `value`.
+    pub fn wait_until<'a, S: Memory>(
+        &self,
+        signal: impl Into<Word<'a, u64, S>>,
+        cmp: Cmp,
+        value: u64,
+    ) -> Result<()> {
+        let word = self.update(signal.into(), value, false)?.word;
+        // SAFETY: these are the kernel's arguments, and the word is in a heap.
+        unsafe { self.queue(&self.kernels().wait, ONE_WAVE, &[&word, &(cmp as u8), &value]) }
+    }
+
+    /// Holds the stream until its earlier operations, and those of its earlier kernels, are complete.
+    pub fn quiet(&self) -> Result<()> {
+        // SAFETY: the kernel takes only the context.
+        unsafe { self.queue(&self.kernels().quiet, ONE_WAVE, &[]) }
+    }
+
+    /// Refuses a handle of another job.
+    pub(super) fn check_owns(&self, place: Place<'_>) -> Result<()> {
+        self.rt.check_same_job(place.rt)
+    }
+
+    fn data<T: Pod, M: Memory>(
+        &self,
+        remote: View<'_, T, M>,
+        local: impl OnGpu<T>,
+        puts: bool,
+    ) -> Result<Data> {
+        self.check_owns(remote.place)?;
+        let (local, len) = local.source();
+        Ok(Data {
+            remote: remote.as_ptr().addr(),
+            local: local.ptr.addr(),
+            bytes: remote.bytes_for(len)?,
+            puts,
+        })
+    }
+
+    fn update<S: Memory>(&self, word: Word<'_, u64, S>, value: u64, adds: bool) -> Result<Update> {
+        self.check_owns(word.place).map(|()| Update { word: word.as_ptr().addr(), value, adds })
+    }
+
+    fn transfer(&self, data: Data, update: Update, pe: usize) -> Result<()> {
+        let (Data { remote, local, bytes, puts }, Update { word, value, adds }) = (data, update);
+        let pes = self.rt.pes();
+        if pe >= pes {
+            return Err(error!(InvalidPe, "there is no PE {pe} in a job of {pes}"));
+        }
+        if word != 0 && bytes > ONE_BLOCK_BYTES {
+            self.transfer(data, Update::default(), pe)?;
+            return self.transfer(Data::default(), update, pe);
+        }
+        let grid = match word {
+            0 => self.spread(bytes, 64),
+            _ => oxshmem_device::Grid::new(
+                1,
+                bytes.div_ceil(16).next_multiple_of(32).clamp(32, 512) as u32,
+            ),
+        };
+        let pe = pe as i32;
+        // SAFETY: these are the kernel's arguments, made from live handles of equal lengths.
+        unsafe {
+            self.queue(
+                &self.kernels().transfer,
+                grid,
+                &[&remote, &local, &bytes, &pe, &puts, &word, &value, &adds],
+            )
+        }
+    }
+}

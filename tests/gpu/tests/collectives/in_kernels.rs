@@ -1,0 +1,146 @@
+//! Teams and collectives inside kernels.
+
+use bytemuck::Zeroable;
+use oxshmem::gpu::{Gpu, Grid, Image, TeamHandle, include_kernels};
+use oxshmem::{Op, Result, World, f16};
+use oxshmem_gpu_tests::{Card, gpu_tests};
+use oxshmem_harness::Launch;
+
+use crate::model::{Element, KINDS, Script};
+use crate::{in_jobs, prepared, shapes};
+
+static KERNELS: Image = include_kernels!("collectives");
+
+gpu_tests! {
+    every_collective_at_every_scope,
+    blocks_on_many_teams_at_once,
+    a_barrier_completes_puts_and_old_stamps_are_wiped,
+    misuse_ends_the_job_with_its_cause,
+}
+
+/// Runs a list on each of `blocks` teams at once: the world, then random parts of it.
+fn lists<'j, T: Element>(
+    (world, gpu): (&World<'j>, Gpu<'_, 'j>),
+    (kernel, op): (&str, Op),
+    (blocks, threads): (u32, [u32; 3]),
+    len: usize,
+    laps: usize,
+) -> Result<()> {
+    let (mut rng, pes, kinds) =
+        (fastrand::Rng::with_seed(len as u64), world.pes(), KINDS.repeat(laps));
+    let mut teams = vec![Some(gpu.world_team())];
+    for _ in 1..blocks {
+        let stride = rng.usize(1..=2);
+        let size = rng.usize(1..=pes.div_ceil(stride)).max(rng.usize(1..=pes.div_ceil(stride)));
+        let (span, stride) = ((size - 1) * stride, stride as isize);
+        let low = rng.usize(..pes - span);
+        let (start, stride) = if rng.bool() { (low, stride) } else { (low + span, -stride) };
+        teams.push(gpu.team(world.split_strided(start, stride, size)?.as_ref())?);
+    }
+    // The arena of a team that this PE is not in has a list too, which must not run.
+    let script = |team: &Option<oxshmem::gpu::Team<'_>>| {
+        let place = team.as_ref().map_or((0, 1), |team| (team.pe(), team.pes()));
+        Script::<T>::new(rng.u64(..), &kinds, op, place, len)
+    };
+    let scripts: Vec<_> = teams.iter().map(script).collect();
+    let handles: Vec<_> = teams
+        .iter()
+        .map(|team| team.as_ref().map_or(TeamHandle::zeroed(), |team| team.handle()))
+        .collect();
+    let cases: Vec<_> =
+        scripts.iter().flat_map(|script| script.cases.iter().map(|case| case.words())).collect();
+    let (handles, cases) = (gpu.buffer_from(&handles)?, gpu.buffer_from(&cases)?);
+    let (arenas, failure) = (gpu.alloc::<T>(teams.len() * len)?, gpu.buffer::<u32>(1)?);
+    arenas
+        .view(..)
+        .copy_from(&Vec::from_iter(scripts.iter().flat_map(|script| script.before.clone())))?;
+
+    let (module, stream) = (gpu.load(&KERNELS)?, gpu.stream()?);
+    let arguments = (gpu.context(), &handles, &cases, kinds.len() as u32, &arenas, len, &failure);
+    // SAFETY: these are the kernel's arguments, and they outlive it.
+    unsafe {
+        module.kernel(kernel)?.launch_resident(
+            &stream,
+            Grid::xyz([blocks, 1, 1], threads),
+            arguments,
+        )
+    }?;
+    stream.synchronize()?;
+    assert_eq!(failure.to_vec()?, [0], "{kernel} failed at this line");
+    for ((arena, script), team) in arenas.to_vec()?.chunks(len).zip(scripts).zip(teams) {
+        match team {
+            Some(team) => script.check(arena, &format!("{kernel} on {team:?}")),
+            None => assert!(arena == script.before, "{kernel} wrote outside its team"),
+        }
+    }
+    Ok(())
+}
+
+fn every_collective_at_every_scope(card: Card) {
+    let more = card.pick(&[(1, 1), (5, 5), (8, 4)][..], &[]);
+    in_jobs(card, &[shapes(card), more].concat(), |world, gpu| {
+        let laps = card.pick(if world.pes() < 5 { 3 } else { 1 }, 6);
+        lists::<f32>((world, gpu), ("sum_f32_in_blocks", Op::Sum), (2, [7, 5, 2]), 40_000, laps)?;
+        lists::<u8>((world, gpu), ("max_u8_in_waves", Op::Max), (2, [29, 1, 1]), 20_000, laps)?;
+        lists::<f16>((world, gpu), ("sum_f16_in_threads", Op::Sum), (2, [1, 1, 1]), 8_000, 1)
+    });
+}
+
+fn blocks_on_many_teams_at_once(card: Card) {
+    in_jobs(card, card.pick(&[(3, 3)], shapes(card)), |world, gpu| {
+        let grid = card.pick((32, [8, 1, 1]), (64, [128, 1, 1]));
+        lists::<f32>((world, gpu), ("sum_f32_in_blocks", Op::Sum), grid, 12_000, 1)
+    });
+}
+
+fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
+    in_jobs(card, shapes(card), |_, gpu| {
+        let (words, failure) = (gpu.alloc::<u64>(4 * 96)?, gpu.buffer::<u32>(1)?);
+        let (kernel, stream) = (gpu.load(&KERNELS)?.kernel("barriers")?, gpu.stream()?);
+        let arguments = (gpu.context(), &words, card.pick(20u32, 2000), &failure);
+        // SAFETY: these are the kernel's arguments, and they outlive it.
+        unsafe { kernel.launch(&stream, Grid::new(1, 96), arguments) }?;
+        stream.synchronize()?;
+        assert_eq!(failure.to_vec()?, [0], "the kernel failed at this line");
+        Ok(())
+    });
+}
+
+fn misuse_ends_the_job_with_its_cause(card: Card) {
+    let causes = [
+        "the root is 2, but the team has 2 PEs",
+        "at least 8 elements arrive, but dest has room for 7",
+        "this PE is not in the team",
+        "is in the host heap",
+        "is not an address in this PE's symmetric memory",
+    ];
+    for (fault, cause) in causes.into_iter().enumerate() {
+        prepared(card, Launch::mapped(2)).inspect(
+            || {
+                oxshmem::run(|world| {
+                    let gpu = world.gpu()?;
+                    let (dest, source) = (gpu.alloc::<u64>(8)?, gpu.alloc::<u64>(4)?);
+                    let (on_host, private) = (world.alloc::<u64>(4)?, gpu.buffer::<u64>(4)?);
+                    let team =
+                        if fault == 2 { TeamHandle::zeroed() } else { gpu.world_team().handle() };
+                    let source = [source.as_ptr(), on_host.as_ptr(), private.as_ptr()]
+                        [fault.saturating_sub(2)];
+                    let (root, room) =
+                        (if fault == 0 { 2 } else { 1 }, if fault == 1 { 7usize } else { 8 });
+                    let (kernel, stream) = (gpu.load(&KERNELS)?.kernel("misuse")?, gpu.stream()?);
+                    // SAFETY: the kernel checks these arguments before it uses them.
+                    unsafe {
+                        kernel.launch(
+                            &stream,
+                            Grid::new(1, 1),
+                            (gpu.context(), team, &dest, source, room, root),
+                        )
+                    }?;
+                    stream.synchronize()
+                })
+                .unwrap();
+            },
+            |outcome| outcome.assert_failed_with(&[cause]),
+        );
+    }
+}

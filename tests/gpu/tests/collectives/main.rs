@@ -1,0 +1,35 @@
+//! Collectives in kernels, and operations on streams, against a sequential model.
+
+mod in_kernels;
+mod model;
+mod on_streams;
+
+use std::time::Duration;
+
+use oxshmem::gpu::Gpu;
+use oxshmem::{Result, World};
+use oxshmem_gpu_tests::Card;
+use oxshmem_harness::Launch;
+
+fn prepared(card: Card, launch: Launch) -> Launch {
+    card.prepare(launch, &["tests/gpu/kernels/collectives.hip"])
+        .timeout(Duration::from_secs(card.pick(100, 25)))
+}
+
+/// Runs `test` in a job of each shape: its PEs, and how many of them a node has.
+fn in_jobs(
+    card: Card,
+    shapes: &[(usize, usize)],
+    test: impl for<'j> Fn(&World<'j>, Gpu<'_, 'j>) -> Result<()>,
+) {
+    for &(pes, per_node) in shapes {
+        let launch =
+            if per_node == pes { Launch::mapped(pes) } else { Launch::nodes(pes, per_node) };
+        prepared(card, launch).run(|| oxshmem::run(|world| test(world, world.gpu()?)).unwrap());
+    }
+}
+
+/// The shapes of most tests.
+fn shapes(card: Card) -> &'static [(usize, usize)] {
+    card.pick(&[(2, 2), (3, 2)], &[(2, 2), (3, 3), (4, 4), (2, 1), (4, 2)])
+}
