@@ -20,6 +20,12 @@ pub(super) struct Retiring<R: Send + 'static> {
     pub rt: Arc<Runtime>,
 }
 
+impl<R: Send> Retiring<R> {
+    pub fn new(rt: &Arc<Runtime>, resource: R) -> Self {
+        Self { resource: Some(resource), rt: Arc::clone(rt) }
+    }
+}
+
 impl<R: Send> Deref for Retiring<R> {
     type Target = R;
 
@@ -43,7 +49,7 @@ fn bytes_of<T>(len: usize) -> Result<usize> {
 
 impl<'job> Gpu<'_, 'job> {
     pub(super) fn retiring<R: Send>(&self, resource: R) -> Retiring<R> {
-        Retiring { resource: Some(resource), rt: Arc::clone(self.world.runtime()) }
+        Retiring::new(self.world.runtime(), resource)
     }
 
     /// Allocates `len` zeroed elements of ordinary device memory. This is not collective.

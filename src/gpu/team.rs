@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::Result;
-use oxshmem_core::segment::Addr;
+use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_proxy::gpu::Service;
 
 use super::buffer::Retiring;
 use super::{Argument, Gpu};
 use crate::array::Allocation;
 use crate::heap::RawHeap;
-use crate::raw::{Call, Runtime, Tag};
+use crate::raw::{Call, Group, Runtime, Tag};
 
 /// What a kernel takes as an `oxshmem::Team`, as plain data for arrays and structs. All zeros is no team.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -88,6 +88,26 @@ impl TeamHandle {
         heap.alloc(rt, layout(rt.pes())[2], 1, true)
     }
 
+    /// Collective over the job: the untyped [`Gpu::team`]. Dropping the box releases the scratch once
+    /// our streams are idle.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn create(
+        rt: &Arc<Runtime>,
+        members: Option<&Group<'_>>,
+    ) -> Result<(Option<Self>, Box<dyn Send + Sync>)> {
+        let gpu = &rt.open_gpu()?.device;
+        let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
+        let scratch = Allocation::new(rt, Self::scratch(rt, heap)?);
+        let handle = members.map(|group| {
+            let members: Vec<i32> = group.members().iter().map(|pe| pe as i32).collect();
+            Self::place(rt, gpu, scratch.local, &members)
+        });
+        let tag = Tag::new(Call::Initialize, scratch.addr.0, 0);
+        let handle = rt.world().agree(tag, handle.transpose())?;
+        Ok((handle, Box::new(Retiring::new(rt, scratch))))
+    }
+
     /// Collective: allocates the world's scratch, which lasts as long as the job, and gives its address.
     #[track_caller]
     pub(super) fn open_world(rt: &Runtime, heap: &RawHeap) -> Result<usize> {
@@ -113,7 +133,7 @@ impl TeamHandle {
 pub struct Team<'job> {
     pub(super) handle: TeamHandle,
     pub(super) rt: Arc<Runtime>,
-    _scratch: Option<Retiring<Allocation>>,
+    _scratch: Option<Box<dyn Send + Sync>>,
     marker: PhantomData<&'job ()>,
 }
 
@@ -130,21 +150,10 @@ impl<'job> Gpu<'_, 'job> {
     #[track_caller]
     pub fn team(&self, members: Option<&crate::Team<'job>>) -> Result<Option<Team<'job>>> {
         let rt = self.world.runtime();
-        let scratch = Allocation::new(rt, TeamHandle::scratch(rt, self.heap.raw)?);
-        let handle = members.map(|team| {
-            rt.check_same_job(&team.rt)?;
-            let members: Vec<i32> = team.group().members().iter().map(|pe| pe as i32).collect();
-            TeamHandle::place(rt, &self.raw.device, scratch.local, &members)
-        });
-        let handle =
-            rt.world().agree(Tag::new(Call::Initialize, scratch.addr.0, 0), handle.transpose())?;
-        let scratch = Some(self.retiring(scratch));
-        Ok(handle.map(|handle| Team {
-            handle,
-            rt: Arc::clone(rt),
-            _scratch: scratch,
-            marker: PhantomData,
-        }))
+        members.map_or(Ok(()), |team| rt.check_same_job(&team.rt))?;
+        let (handle, scratch) = TeamHandle::create(rt, members.map(|team| team.group()))?;
+        let (rt, _scratch) = (Arc::clone(rt), Some(scratch));
+        Ok(handle.map(|handle| Team { handle, rt, _scratch, marker: PhantomData }))
     }
 }
 

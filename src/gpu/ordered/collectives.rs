@@ -151,10 +151,10 @@ impl Stream<'_> {
         /// A reduction of one part for each member, of which each gets only its own.
         reduce_scatter => Scatter, ReduceScatter;
         /// Gives each member the reduction over the members up to itself. `dest` may be `source`.
-        inscan => Inclusive, Scan;
+        inclusive_scan => Inclusive, Scan;
         /// Gives each member the reduction over the members before it, and the first the identity of
         /// `op`. `dest` may be `source`.
-        exscan => Exclusive, Scan;
+        exclusive_scan => Exclusive, Scan;
     }
 
     fn meet(&self, team: &Team<'_>, call: Call, publish: bool) -> Result<()> {

@@ -28,8 +28,8 @@ fn queue<T: Element>(
         Kind::Alltoall => stream.alltoall(team, dest, source),
         Kind::Reduce => stream.reduce(team, op, dest, source),
         Kind::ReduceScatter => stream.reduce_scatter(team, op, dest, source),
-        Kind::Inscan => stream.inscan(team, op, dest, source),
-        Kind::Exscan => stream.exscan(team, op, dest, source),
+        Kind::Inscan => stream.inclusive_scan(team, op, dest, source),
+        Kind::Exscan => stream.exclusive_scan(team, op, dest, source),
         _ => stream.barrier(team),
     }
 }
