@@ -71,9 +71,9 @@ public:
   OXSHMEM_INLINE Route on(const Context &ctx, int pe) const {
     if (__builtin_expect(address_ == nowhere, 1)) return near_route(ctx, own, pe);
     int place = ctx.state_->places[pe];
-    if (place < 0) return {address_ | Route::proxied};
+    if (place < 0) return {address_ | Route::proxied, false};
     u64 *bases = ctx.state_->segments[address_ >> offset_bits].bases;
-    return {bases[place] + (address_ & ((u64(1) << offset_bits) - 1))};
+    return {bases[place] + (address_ & ((u64(1) << offset_bits) - 1)), true};
   }
 
   char *own;

@@ -70,8 +70,8 @@ extern "C" __global__ void __launch_bounds__(256) sum_f16_in_threads(LIST(f16)) 
   run<f16, Sum>(PASSED, Thread{});
 }
 
-// Each round puts to the next PE, and expects the previous PE's put after the barrier. Half way, the
-// team's count of rounds jumps to where the stamps of its first, long message come round again.
+// Each round puts to the next PE, and expects the previous PE's put after the barrier. Then the team's
+// count of rounds jumps to each wipe, up to where the stamps of its first, long message come round again.
 extern "C" __global__ void __launch_bounds__(256) barriers(Context ctx, u64 *words, u32 rounds, u32 *failure) {
   Block block;
   Team world = team_world(ctx);
@@ -90,9 +90,11 @@ extern "C" __global__ void __launch_bounds__(256) barriers(Context ctx, u64 *wor
     barrier_all(ctx, block);
     if (*word != round) *failure = __LINE__;
   }
-  u64 wraps = 2 * detail::wipe_period;
-  detail::lead(block, [&] { *world.rounds_ = wraps - 2 - *world.rounds_ % 2; });
-  while (*world.rounds_ != wraps + first) sync_all(ctx, block);
+  for (u64 goal = detail::wipe_period; goal <= 2 * detail::wipe_period; goal *= 2) {
+    detail::lead(block, [&] { *world.rounds_ = goal - 2 - *world.rounds_ % 2; });
+    u64 end = goal + (goal == detail::wipe_period ? 2 : first);
+    while (*world.rounds_ != end) sync_all(ctx, block);
+  }
   // PE 0 is early, and would take what the others sent a cycle ago.
   for (u64 start = port::nanoseconds(); me && port::nanoseconds() - start < 2'000'000;) port::spin();
   sum(1000);
