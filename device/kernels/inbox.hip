@@ -5,7 +5,7 @@ using namespace oxshmem;
 using namespace oxshmem::detail;
 
 // One block. It stays a moment for more, but never long, so that a device-wide synchronize returns.
-extern "C" __global__ void __launch_bounds__(1024) oxshmem_drain(State *state, u64 launch) {
+extern "C" __global__ void __launch_bounds__(256) oxshmem_drain(State *state, u64 launch) {
   constexpr u64 idle_limit = 60'000, life_limit = 2'000'000;
   Block block;
   u64 *claim = &state->inbox.word;
@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(1024) oxshmem_drain(State *state, u
     busy = port::nanoseconds();
   }
   if (block.rank() == 0) {
+    port::release();
     port::swap(claim, from << 2);
     port::store_release(&state->pinned->drains_ended.word, launch);
   }

@@ -61,7 +61,7 @@ impl<'job> World<'job> {
     /// **Collective** the first time. Opens this PE's GPU and the symmetric heap on it.
     ///
     /// That is the GPU which the program has made current on this thread, else the one in
-    /// `OXSHMEM_GPU`, else one chosen by the PE's rank on its node. A failure is the same on every PE,
+    /// `OXSHMEM_GPU`, else one chosen by the PE's rank on its machine. A failure is the same on every PE,
     /// and leaves the host heap usable.
     #[track_caller]
     pub fn gpu(&self) -> Result<Gpu<'_, 'job>> {

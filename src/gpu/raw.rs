@@ -84,7 +84,7 @@ impl Runtime {
     #[track_caller]
     fn attach_gpu(self: &Arc<Self>) -> Result<RawGpu> {
         let tag = Tag::new(Call::OpenHeap, MemoryKind::Gpu as u64, 0);
-        let device = Gpu::select(self.placement.node_rank());
+        let device = Gpu::select(self.placement.machine_rank);
         let with_backing = device.and_then(|device| Ok((device.backing()?, device)));
         let (backing, device) = self.world().agree(tag, with_backing)?;
         let heap = self.open_heap(backing)?;

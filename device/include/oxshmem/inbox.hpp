@@ -95,7 +95,11 @@ OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Sc
 }
 
 template <class Scope> OXSHMEM_INLINE void publish(Pinned *pinned, u64 drained, bool waiter, Scope scope) {
-  lead(scope, [&] { port::store_release(&pinned->drained.word, drained << 1 | waiter); });
+  lead(scope, [&] {
+    port::store_release(&pinned->drained.word, drained << 1 | waiter);
+    // The next drainer's count must not be overtaken by this one.
+    if (waiter) port::release();
+  });
 }
 
 OXSHMEM_OUTLINE void execute_in_wave(Pinned *pinned, u32 from, u32 count, bool fenced, Wave lanes) {

@@ -16,8 +16,8 @@ namespace detail {
 OXSHMEM_INLINE void notify(const Context &ctx, u64 *word, u64 value, Signal how, int pe) {
   Route to = word_route(ctx, Call::Signal, word, pe);
   if (to.mapped() && how == Signal::Set) return port::store_release(to.pointer<u64>(), value);
-  // A ring orders its own commands, but not the stores of a mapped route to the same PE.
-  if (to.mapped() || to.must_settle()) port::release();
+  // A ring orders its own commands, but not this thread's stores, which the target may then get.
+  port::release();
   atomic_at(ctx, to, pe, how == Signal::Set ? Amo::Set : Amo::Add, amo_fenced, value);
 }
 

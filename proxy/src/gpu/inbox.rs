@@ -19,6 +19,8 @@ use crate::seam::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 const GRACE: Duration = Duration::from_micros(30);
 /// More deliveries than this call for our kernel at once: a waiter may be a single lane.
 const FEW: u64 = 32;
+/// Few enough to fit beside a user's block of 1,024 threads.
+const DRAIN_THREADS: u32 = 256;
 
 pub struct Memory {
     shared: Arc<Shared>,
@@ -67,10 +69,7 @@ impl Memory {
 
     fn launch(&mut self) -> Result<()> {
         self.launches += 1;
-        let wave = self.drain_stream.gpu().info();
-        // Fibres are dear where kernels run on the CPU.
-        let threads = if wave.target == "cpu" { wave.wave_size + 1 } else { 1024 };
-        let (grid, state) = (Grid::new(1, threads), self.shared.table.state());
+        let (grid, state) = (Grid::new(1, DRAIN_THREADS), self.shared.table.state());
         // SAFETY: these are the kernel's arguments, and `drop` waits for it.
         unsafe { self.drain.launch(&self.drain_stream, grid, &[&state, &self.launches]) }
     }

@@ -43,8 +43,8 @@ extern "C" __global__ void count(Context ctx, u64 *word, u32 rounds) {
 }
 
 // Each PE passes data to the right, and answers to the left once it has checked what came.
-extern "C" __global__ void relay(Context ctx, u32 *data, u32 *outbox, u64 *signals, u32 rounds,
-                                 u32 *failure) {
+extern "C" __global__ void __launch_bounds__(256)
+relay(Context ctx, u32 *data, u32 *outbox, u64 *signals, u32 rounds, u32 *failure) {
   Block block;
   for (u32 round = 1; round <= rounds; ++round) {
     u32 count = round % 3 ? round % 5 : round * 977 % 20000;

@@ -21,8 +21,8 @@ template <class Run> OXSHMEM_INLINE void in_scope(u32 scope, const Case *cases, 
 }
 
 // It ends without a quiet: what it has started must complete all the same.
-extern "C" __global__ void contiguous(Context all, u8 *remote, u8 *local, const Case *cases, u32 count,
-                                      u32 scope, Way way) {
+extern "C" __global__ void __launch_bounds__(256)
+contiguous(Context all, u8 *remote, u8 *local, const Case *cases, u32 count, u32 scope, Way way) {
   Context ctx = all.context(Grid{}.block());
   int pe = right_of(ctx);
   auto run = [&](Case c, auto by) {
@@ -35,8 +35,8 @@ extern "C" __global__ void contiguous(Context all, u8 *remote, u8 *local, const 
   for (u32 i = 0; scope == 4 && i < count; ++i) run(cases[i], Grid{});
 }
 
-extern "C" __global__ void strided(Context ctx, u32 *remote, u32 *local, const Case *cases, u32 count,
-                                   u32 scope, Way way) {
+extern "C" __global__ void __launch_bounds__(256)
+strided(Context ctx, u32 *remote, u32 *local, const Case *cases, u32 count, u32 scope, Way way) {
   in_scope(scope, cases, count, [&](Case c, auto by) {
     u32 *there = remote + c.remote, *here = local + c.local;
     if (way == Put)

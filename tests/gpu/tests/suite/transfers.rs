@@ -19,7 +19,7 @@ gpu_tests! {
 
 const PUT: u32 = 0;
 const GET: u32 = 2;
-const ELEMENTS: usize = 400_000;
+const BYTES: usize = 220_000;
 /// Three dimensions, and a last wave that is not full.
 const GRID: Grid = Grid::xyz([1, 3, 1], [5, 7, 2]);
 
@@ -59,7 +59,7 @@ fn cases(seed: u64, strided: bool) -> Vec<Case> {
 }
 
 fn pattern<T: Pod>(pe: usize, side: u64) -> Vec<T> {
-    let mut values = vec![T::zeroed(); ELEMENTS];
+    let mut values = vec![T::zeroed(); BYTES / size_of::<T>()];
     fastrand::Rng::with_seed(2 * pe as u64 + side).fill(bytemuck::cast_slice_mut(&mut values));
     values
 }
@@ -72,7 +72,7 @@ fn against_model<T: Pod + PartialEq, K: Memory>(
     scopes: impl IntoIterator<Item = u32>,
 ) -> Result<()> {
     let strided = kernel == "strided";
-    let (in_heap, ordinary) = (pe.gpu.alloc::<T>(ELEMENTS)?, pe.gpu.buffer::<T>(ELEMENTS)?);
+    let (in_heap, ordinary) = (pe.gpu.alloc::<T>(remote.len())?, pe.gpu.buffer::<T>(remote.len())?);
     let (own_remote, own_local) = (pattern::<T>(pe.me, 0), pattern::<T>(pe.me, 1));
     let (from_left, from_right) = (pattern::<T>(pe.left, 1), pattern::<T>(pe.right, 0));
     for scope in scopes {
@@ -116,20 +116,20 @@ fn against_model<T: Pod + PartialEq, K: Memory>(
 
 fn any_alignment_and_length_in_every_scope(card: Card) {
     by_both_routes(card, &TRANSFERS, |pe| {
-        against_model(pe, "contiguous", pe.gpu.alloc::<u8>(ELEMENTS)?.view(..), 0..5)
+        against_model(pe, "contiguous", pe.gpu.alloc::<u8>(BYTES)?.view(..), 0..5)
     });
 }
 
 fn the_host_heap_is_symmetric_too(card: Card) {
     by_both_routes(card, &TRANSFERS, |pe| {
-        against_model(pe, "contiguous", pe.world.alloc::<u8>(ELEMENTS)?.view(..), [0, 3])
+        against_model(pe, "contiguous", pe.world.alloc::<u8>(BYTES)?.view(..), [0, 3])
     });
 }
 
 /// With waves of 32 lanes where kernels are emulated; the other tests have 64.
 fn strides_leave_the_gaps_alone(card: Card) {
     by_both_routes(card.with_wave(32), &TRANSFERS, |pe| {
-        against_model(pe, "strided", pe.gpu.alloc::<u32>(ELEMENTS)?.view(..), 0..4)
+        against_model(pe, "strided", pe.gpu.alloc::<u32>(BYTES / 4)?.view(..), 0..4)
     });
 }
 
