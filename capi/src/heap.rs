@@ -44,7 +44,8 @@ impl Job {
         });
         found.unwrap_or_else(|| {
             call.fail(format_args!(
-                "ptr is {ptr:p}, where no live allocation of the symmetric heap starts"
+                "ptr is {ptr:p}, where no live allocation of the symmetric heap starts: it was \
+                 freed before, or never allocated"
             ))
         })
     }

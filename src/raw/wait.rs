@@ -106,7 +106,9 @@ impl Runtime {
     }
 }
 
-/// A line of the C library would tell a C programmer nothing, and so is empty.
+/// Empty for a line that is not the program's, such as every line that a C program's call has.
 fn source_line(at: &Location<'_>) -> String {
-    if at.file().starts_with("capi/src/") { String::new() } else { at.to_string() }
+    let ours = file!().trim_end_matches("raw/wait.rs");
+    let is_hidden = [ours, "capi/src/", "/rustc/"].iter().any(|part| at.file().starts_with(part));
+    if is_hidden { String::new() } else { at.to_string() }
 }

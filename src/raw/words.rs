@@ -229,6 +229,9 @@ impl Runtime {
             true
         });
         let (cmp, value) = (condition.cmp, words.number((condition.value)(index)));
+        if words.len == 1 {
+            return format!("the word at {} to be {cmp} {value}; it is {now}", words.at);
+        }
         format!(
             "{how_many} of {} words at {}: word {index} is to be {cmp} {value}; it is {now}",
             words.len, words.at

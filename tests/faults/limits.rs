@@ -164,3 +164,23 @@ fn too_many_pes_are_refused() {
         &["at most 1048576 PEs"],
     );
 }
+
+#[test]
+#[ignore = "takes 9 GiB of memory"]
+fn a_mapped_put_of_over_2_gib_ends_beyond_4_gib() {
+    const HALF: usize = (2 << 30) + 1;
+    crate::common::in_job(&Launch::mapped(2), |world| {
+        let heap = world.alloc::<u8>(2 * HALF + 2)?;
+        let ends = |from: usize| [from, from + HALF - 1].map(|at| heap.view(..).load(at));
+        if world.pe() == 0 {
+            heap.view(..HALF + 1).fill(7);
+            world.ctx()?.put(heap.view(HALF + 1..=2 * HALF), heap.view(..HALF), 1)?;
+        }
+        world.barrier()?;
+        // The first and the last byte, each with the one beside it that must stay as it was.
+        assert!(
+            world.pe() == 0 || [HALF, HALF + 1, HALF + 2].map(ends) == [[0, 7], [7, 7], [7, 0]]
+        );
+        Ok(())
+    });
+}
