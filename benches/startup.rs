@@ -29,13 +29,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 fn compare() -> std::io::Result<()> {
     let this = std::env::current_exe()?;
     let oxshmem = this.with_file_name("../oxshmem");
-    let mpirun = oxshmem_harness::mpirun(2);
     let job = |through_mpirun: bool, part: &str| {
-        let mut command = Command::new(if through_mpirun { mpirun[0].as_ref() } else { &*oxshmem });
-        match through_mpirun {
-            true => command.args(&mpirun[1..]),
-            false => command.args(["run", "-n", "2"]),
-        };
+        let mut command = Command::new(if through_mpirun { "mpirun".as_ref() } else { &*oxshmem });
+        command.args((!through_mpirun).then_some("run")).args(["-n", "2"]);
         command.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         let started = Instant::now();
         let status = command.arg(&this).arg(part).status();

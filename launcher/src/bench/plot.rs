@@ -84,7 +84,7 @@ fn frame<'a, 'b>(panel: &'a Panel<'b>) -> ChartBuilder<'a, 'static, SVGBackend<'
 fn legend<'a, 'b: 'a, C: CoordTranslate>(chart: &mut ChartContext<'a, SVGBackend<'b>, C>) -> Drawn {
     let mut labels = chart.configure_series_labels();
     labels.position(SeriesLabelPosition::UpperLeft).label_font((FONT, 16));
-    labels.background_style(WHITE.mix(0.85)).border_style(GRID).draw()
+    labels.background_style(WHITE.mix(0.85)).draw()
 }
 
 fn swatch(colour: RGBColor) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
