@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::fstat;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -71,9 +72,17 @@ impl Output {
     /// Takes over the command's output.
     pub fn attach(&mut self, command: &mut Command) -> io::Result<()> {
         if self.needed {
-            command.stdout(self.open(0)?).stderr(self.open(1)?);
+            let stdout = self.open(0)?;
+            // Only one stream keeps the order between a PE's output and its errors.
+            let stderr = if self.is_one_file() { stdout.try_clone()? } else { self.open(1)? };
+            command.stdout(stdout).stderr(stderr);
         }
         Ok(())
+    }
+
+    fn is_one_file(&self) -> bool {
+        let identity = |sink: &Sink| fstat(&sink.fd).ok().map(|file| (file.st_dev, file.st_ino));
+        identity(&self.sinks[0]) == identity(&self.sinks[1])
     }
 
     fn open(&mut self, sink: usize) -> io::Result<OwnedFd> {

@@ -59,6 +59,14 @@ fn lines_stay_whole_and_nothing_is_lost() {
 }
 
 #[test]
+fn output_and_errors_keep_their_order_where_they_meet() {
+    let pe =
+        "[ $OXSHMEM_RANK = 1 ] || for n in $(seq 1 2 200); do echo $n >&2; echo $((n + 1)); done";
+    let both = stdout(shell(&format!("\"$0\" run -n 2 sh -c '{pe}' 2>&1")));
+    assert_eq!(both, stdout(shell("seq 200")));
+}
+
+#[test]
 fn only_pe_0_reads_standard_input() {
     let read = stdout(shell("echo hello | \"$0\" run -n 2 sh -c 'echo $OXSHMEM_RANK $(cat)'"));
     assert_eq!(sorted(&read), ["0 hello", "1"]);
