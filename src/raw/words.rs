@@ -119,14 +119,19 @@ impl Runtime {
     }
 
     fn any(&self, words: Words, condition: &Condition) -> Result<Option<usize>> {
-        thread_local!(static DRAW: Cell<u64> = const { Cell::new(0) });
-        // A start that merely counted up could keep step with the caller's loop, and starve a word.
-        DRAW.set(DRAW.get().wrapping_add(0x9e37_79b9_7f4a_7c15));
-        let start = ((u128::from(DRAW.get()) * words.len as u128) >> 64) as usize;
-        match self.first(words, condition, start..words.len, true)? {
-            None => self.first(words, condition, 0..start, true),
-            found => Ok(found),
-        }
+        thread_local!(static LAST: Cell<(Addr, usize, u64)> = const { Cell::new((Addr(0), 0, 0)) });
+        // A search goes on after the word that the last one found. If that was in another array, it
+        // starts anywhere, since a fixed start would starve a word.
+        let (at, next, draw) = LAST.get();
+        let draw = draw.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let anywhere = ((u128::from(draw) * words.len as u128) >> 64) as usize;
+        let start = if at == words.at { next.min(words.len) } else { anywhere };
+        let found = match self.first(words, condition, start..words.len, true)? {
+            None => self.first(words, condition, 0..start, true)?,
+            found => found,
+        };
+        LAST.set((words.at, found.map_or(start, |index| index + 1), draw));
+        Ok(found)
     }
 
     fn some(

@@ -1,0 +1,122 @@
+// Times a peer's host collectives as benches/collectives/main.rs times ours. It uses OpenSHMEM 1.4,
+// or MPI when built with -DUSE_MPI.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum Call { BROADCAST, FCOLLECT, ALLTOALL, SUM, BARRIERS };
+enum { MOST = (1 << 20) / sizeof(double), SAMPLES = 5, RUN = 10000 };
+static int me, pes;
+
+#ifdef USE_MPI
+#include <mpi.h>
+
+static void start(void) {
+  MPI_Init(NULL, NULL);
+  MPI_Comm_rank(MPI_COMM_WORLD, &me);
+  MPI_Comm_size(MPI_COMM_WORLD, &pes);
+}
+static void finish(void) { MPI_Finalize(); }
+static double *allocate(size_t len) { return aligned_alloc(64, len * sizeof(double)); }
+static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+static void collective(enum Call call, double *to, double *from, int len) {
+  if (call == BROADCAST) MPI_Bcast(me ? to : from, len, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+  if (call == FCOLLECT) MPI_Allgather(from, len, MPI_DOUBLE, to, len, MPI_DOUBLE, MPI_COMM_WORLD);
+  if (call == ALLTOALL) MPI_Alltoall(from, len, MPI_DOUBLE, to, len, MPI_DOUBLE, MPI_COMM_WORLD);
+  if (call == SUM) MPI_Allreduce(from, to, len, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+}
+#else
+#include <shmem.h>
+
+static long *psync;
+static double *work;
+
+static double *allocate(size_t len) { return shmem_align(64, len * sizeof(double)); }
+static void start(void) {
+  shmem_init();
+  me = shmem_my_pe();
+  pes = shmem_n_pes();
+  psync = shmem_malloc(SHMEM_SYNC_SIZE * sizeof(long));
+  for (int i = 0; i < SHMEM_SYNC_SIZE; ++i) psync[i] = SHMEM_SYNC_VALUE;
+  work = allocate(MOST);
+}
+static void finish(void) { shmem_finalize(); }
+static void barrier(void) { shmem_barrier_all(); }
+static void collective(enum Call call, double *to, double *from, int len) {
+  if (call == BROADCAST) shmem_broadcast64(to, from, len, 0, 0, 0, pes, psync);
+  if (call == FCOLLECT) shmem_fcollect64(to, from, len, 0, 0, pes, psync);
+  if (call == ALLTOALL) shmem_alltoall64(to, from, len, 0, 0, pes, psync);
+  if (call == SUM) shmem_double_sum_to_all(to, from, len, 0, 0, pes, work, psync);
+}
+#endif
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1e6 + time.tv_nsec * 1e-3;
+}
+
+static void fill(double *values, int len, double value) {
+  for (int i = 0; i < len; ++i) values[i] = value;
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double *source, *dest, *spent;
+
+// Microseconds a call. The first `rewritten` elements of the source are written before each.
+static double measure(enum Call call, int len, int calls, int rewritten) {
+  double samples[1 + SAMPLES];
+  for (int sample = 0; sample <= SAMPLES; ++sample) {
+    spent[0] = 0;
+    for (int i = 0; i < calls; ++i) {
+      fill(source, rewritten, me + 1);
+      barrier();
+      double start = now();
+      if (call != BARRIERS) collective(call, dest, source, len);
+      for (int j = 0; call == BARRIERS && j < RUN; ++j) barrier();
+      spent[0] += now() - start;
+      barrier();
+    }
+    collective(SUM, spent + 1, spent, 1);
+    samples[sample] = spent[1] / calls / pes;
+    barrier();
+  }
+  qsort(samples + 1, SAMPLES, sizeof(double), ascending);
+  return samples[1 + SAMPLES / 2];
+}
+
+static void sized(enum Call call, int bytes, int rewritten) {
+  static const char *names[] = {"broadcast", "fcollect", "alltoall", "sum"};
+  int len = bytes / sizeof(double), calls = (4 << 20) / (bytes * pes);
+  int given = call == ALLTOALL ? len * pes : len;
+  int taken = call == ALLTOALL || call == FCOLLECT ? len * pes : len;
+  fill(source, given, me + 1);
+  fill(dest, taken, 0);
+  double micros = measure(call, len, calls < 8 ? 8 : calls > 500 ? 500 : calls, rewritten * given);
+  for (int i = 0; i < taken; ++i) {
+    if (dest[i] != (call == BROADCAST ? me > 0 : call == SUM ? pes * (pes + 1) / 2 : i / len + 1)) {
+      fprintf(stderr, "%s of %d bytes gave a wrong result\n", names[call], bytes);
+      exit(1);
+    }
+  }
+  if (me == 0) printf("%s %d\t%.3f\n", names[call], bytes, micros);
+}
+
+int main(int argc, char **argv) {
+  static const int sizes[] = {8, 32, 128, 512, 2 << 10, 8 << 10, 32 << 10, 128 << 10, 512 << 10, 1 << 20};
+  const char *mode = argc > 1 ? argv[1] : "steady";
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  start();
+  source = allocate(MOST * pes), dest = allocate(MOST * pes), spent = allocate(8);
+  barrier();
+  double each = measure(BARRIERS, 0, 1, 0) / RUN;
+  if (me == 0) printf("barrier\t%.3f\n", each);
+  for (enum Call call = BROADCAST; call <= SUM && strcmp(mode, "barriers"); ++call) {
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; ++i) sized(call, sizes[i], !strcmp(mode, "rewritten"));
+  }
+  finish();
+}
