@@ -3,6 +3,7 @@
 //! In each round a member writes a post in its own area and others read it. Rounds alternate between
 //! two posts: nobody starts round `n + 2` before all have started `n + 1`, and so have read `n`.
 
+use std::arch::asm;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
@@ -48,6 +49,18 @@ pub(crate) fn area_bytes(placement: &Placement) -> usize {
 /// The offsets of the words that must be zero when a team starts in an area of `bytes`.
 pub(super) fn stamps(bytes: usize) -> impl Iterator<Item = usize> {
     std::iter::once(DEPARTED).chain((0..(bytes - frame(0)) / FRAME).map(frame))
+}
+
+/// Starts taking a cache line back from those who have read it, so that a later store need not wait.
+#[inline(always)]
+pub(super) fn prepare_to_write(line: *mut u8) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+    }
 }
 
 /// What a header needs of an atomic, so that a model checker can supply its own.

@@ -9,12 +9,12 @@ use oxshmem_core::copy::{copy, read};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 
-use super::area::{CHUNK, Header, PREFIX, SPARE, TOTAL, post};
+use super::area::{CHUNK, Header, PREFIX, SPARE, TOTAL, post, prepare_to_write};
 use super::buffer::Buffer;
 use super::leader::{DATA, SUMMARY};
 use super::summary::{NOBODY, Side, Summary};
 use super::{Group, State, word};
-use crate::raw::{Call, Reducer, Runtime, Tag};
+use crate::raw::{Call, Reducer, Runtime, Tag, name_pes};
 
 /// No round's number.
 const BUSY: u64 = u64::MAX;
@@ -145,6 +145,7 @@ impl Turn<'_> {
                 extremes.most = extremes.most.max(header.value());
             }
             if differences == 0 {
+                prepare_to_write(self.own(post(self.round.wrapping_add(1))));
                 return Ok(extremes);
             }
         }
@@ -257,15 +258,10 @@ impl Turn<'_> {
         };
         self.rt.wait(done, || {
             let late = (next.get()..areas.len()).filter(|index| !arrived(*index));
-            let late: Vec<String> = late
-                .map(|index| self.pe(self.state.levels.node.start + index).to_string())
-                .collect();
-            format!(
-                "PE{} {} in {}",
-                if late.len() == 1 { "" } else { "s" },
-                late.join(", "),
-                self.tag
-            )
+            let mut late: Vec<usize> =
+                late.map(|index| self.pe(self.state.levels.node.start + index)).collect();
+            late.sort_unstable();
+            format!("{} in {}", name_pes(&late), self.tag)
         });
     }
 
