@@ -12,11 +12,15 @@ use crate::join::Placement;
 
 /// The most data that one round carries.
 pub(super) const CHUNK: usize = 64 << 10;
+/// Up to this many bytes a member, copying twice costs less than a second round.
+pub(super) const EAGER: usize = 512;
 /// A header and a chunk. The odd size spreads headers over the cache's sets.
 const FRAME: usize = CHUNK + 384;
 
 /// Counts the members of the node that have left a destroyed team.
 pub(super) const DEPARTED: usize = 0;
+/// A member's own copy of the data of a small post.
+pub(super) const MIRROR: usize = 128;
 /// A member's own working space.
 pub(super) const SPARE: usize = frame(2);
 /// What a leader has merged so far, and at the end of a round the outcome for its node.
@@ -25,7 +29,7 @@ pub(super) const TOTAL: usize = frame(3);
 pub(super) const PREFIX: usize = frame(4);
 
 const fn frame(index: usize) -> usize {
-    128 + index * FRAME
+    MIRROR + EAGER + index * FRAME
 }
 
 /// Where a member's post for `round` lies.
@@ -51,15 +55,27 @@ pub(super) fn stamps(bytes: usize) -> impl Iterator<Item = usize> {
     std::iter::once(DEPARTED).chain((0..(bytes - frame(0)) / FRAME).map(frame))
 }
 
-/// Starts taking a cache line back from those who have read it, so that a later store need not wait.
+/// Starts fetching the cache lines of a post with `len` bytes of data, all at once. Fetching them to
+/// `WRITE` takes them back from those who have read them, so that the next stores need not wait.
 #[inline(always)]
-pub(super) fn prepare_to_write(line: *mut u8) {
-    // SAFETY: a prefetch changes nothing and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
-        #[cfg(target_arch = "aarch64")]
-        asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+pub(super) fn prefetch<const WRITE: bool>(post: usize, len: usize) {
+    for line in (post..post + size_of::<Header>() + len.min(EAGER)).step_by(64) {
+        macro_rules! issue {
+            ($x86:literal, $arm:literal) => {
+                // SAFETY: a prefetch changes nothing and never faults.
+                unsafe {
+                    #[cfg(target_arch = "x86_64")]
+                    asm!($x86, in(reg) line, options(nostack, preserves_flags, nomem));
+                    #[cfg(target_arch = "aarch64")]
+                    asm!($arm, in(reg) line, options(nostack, preserves_flags, nomem));
+                }
+            };
+        }
+        if WRITE {
+            issue!("prefetchw [{}]", "prfm pstl1keep, [{}]");
+        } else {
+            issue!("prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+        }
     }
 }
 

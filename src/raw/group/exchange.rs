@@ -3,9 +3,9 @@
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
-use super::area::CHUNK;
+use super::area::{CHUNK, EAGER};
 use super::buffer::{Buffer, overlap};
-use super::gather::{EAGER, common, windows};
+use super::gather::{common, windows};
 use super::round::{Merge, Turn};
 use super::{Group, total};
 use crate::raw::{Call, Tag};
@@ -248,7 +248,7 @@ impl Turn<'_> {
                 }
                 self.round(
                     (size * piece) as u64,
-                    if floods { Merge::Join } else { Merge::Nothing },
+                    if far && !floods { Merge::Nothing } else { Merge::Join },
                 )?;
                 if far && !floods {
                     for rank in self.rotation() {

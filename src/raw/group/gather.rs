@@ -5,14 +5,11 @@ use std::ops::Range;
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
-use super::area::CHUNK;
+use super::area::{CHUNK, EAGER};
 use super::buffer::{Buffer, overlap};
 use super::round::{Merge, Turn};
 use super::{Group, total};
 use crate::raw::{Call, Tag};
-
-/// Up to this many bytes a member, copying twice costs less than a second round.
-pub(super) const EAGER: usize = 512;
 
 impl Group<'_> {
     /// Collective: copies the `bytes` at `root`'s `source` to every member's `dest`.

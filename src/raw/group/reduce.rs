@@ -9,9 +9,9 @@ use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
-use super::area::CHUNK;
+use super::area::{CHUNK, EAGER};
 use super::buffer::{Buffer, overlap};
-use super::gather::{EAGER, common, windows};
+use super::gather::{common, windows};
 use super::round::{Merge, Turn};
 use super::{Group, total};
 use crate::raw::{Call, Reducer, Tag};

@@ -9,7 +9,7 @@ use oxshmem_core::copy::{copy, read};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 
-use super::area::{CHUNK, Header, PREFIX, SPARE, TOTAL, post, prepare_to_write};
+use super::area::{CHUNK, EAGER, Header, MIRROR, PREFIX, SPARE, TOTAL, post, prefetch};
 use super::buffer::Buffer;
 use super::leader::{DATA, SUMMARY};
 use super::summary::{NOBODY, Side, Summary};
@@ -52,6 +52,10 @@ pub(super) struct Turn<'g> {
     /// Whether the proxy has transfers of this collective under way.
     pub pending: bool,
     tag: Tag,
+    /// What this member brought to the last round. Reading a post takes its cache lines from the
+    /// writer, so a member reads its own value here, and small data from its mirror.
+    value: u64,
+    mirrored: bool,
 }
 
 impl Group<'_> {
@@ -70,6 +74,8 @@ impl Group<'_> {
                 private: self.private,
                 round: last as u32,
                 pending: false,
+                value: 0,
+                mirrored: false,
                 tag,
             }),
         }
@@ -130,35 +136,40 @@ impl Turn<'_> {
     #[inline]
     #[track_caller]
     pub fn round(&mut self, value: u64, merge: Merge) -> Result<Extremes> {
-        self.arrive(value)?;
-        if self.is_one_node() {
-            self.await_node();
-            let (mut extremes, mut differences) = (Extremes { least: value, most: value }, 0);
-            for area in &self.state.areas {
-                let header = self.header(*area);
-                differences |= header
-                    .tag()
-                    .iter()
-                    .zip(self.tag.0)
-                    .fold(0, |bits, (theirs, mine)| bits | theirs ^ mine);
-                extremes.least = extremes.least.min(header.value());
-                extremes.most = extremes.most.max(header.value());
-            }
-            if differences == 0 {
-                prepare_to_write(self.own(post(self.round.wrapping_add(1))));
-                return Ok(extremes);
+        self.complete()?;
+        self.mirrored = !matches!(merge, Merge::Nothing) && value <= EAGER as u64;
+        if self.mirrored {
+            // SAFETY: the post has this many bytes, and the mirror has room for them.
+            unsafe { copy(self.own(MIRROR), self.post(), value as usize) };
+        }
+        self.arrive(value);
+        if !self.is_one_node() {
+            return self.conclude(merge);
+        }
+        self.await_node();
+        let (mut extremes, mut differences) = (Extremes { least: value, most: value }, 0);
+        let (mine, [call, a, b]) = (self.area(self.rank()), self.tag.0);
+        for &area in self.state.areas.iter().filter(|area| **area != mine) {
+            let header = self.header(area);
+            let (theirs, brought) = (header.tag(), header.value());
+            differences |= (theirs[0] ^ call) | (theirs[1] ^ a) | (theirs[2] ^ b);
+            extremes.least = extremes.least.min(brought);
+            extremes.most = extremes.most.max(brought);
+            if self.mirrored {
+                prefetch::<false>(area + post(self.round), brought as usize);
             }
         }
-        self.conclude(merge)
+        if differences != 0 {
+            return self.conclude(merge);
+        }
+        prefetch::<true>(mine + post(self.round.wrapping_add(1)), EAGER);
+        Ok(extremes)
     }
 
     #[inline(always)]
-    #[track_caller]
-    fn arrive(&mut self, value: u64) -> Result<()> {
-        self.complete()?;
-        self.round = self.round.wrapping_add(1);
+    fn arrive(&mut self, value: u64) {
+        (self.round, self.value) = (self.round.wrapping_add(1), value);
         self.header(self.area(self.rank())).publish(self.round, self.tag.0, value);
-        Ok(())
     }
 
     #[inline(never)]
@@ -209,7 +220,11 @@ impl Turn<'_> {
     #[track_caller]
     pub fn refuse(&mut self, error: Error) -> Error {
         self.tag = Tag::new(Call::Refusal, 0, 0);
-        match self.arrive(0).and_then(|()| self.summarize(Merge::Nothing)) {
+        let summary = self.complete().and_then(|()| {
+            self.arrive(0);
+            self.summarize(Merge::Nothing)
+        });
+        match summary {
             Ok(summary) => self.spread(summary.refuser as usize, Some(&error)),
             Err(_) => error,
         }
@@ -249,7 +264,8 @@ impl Turn<'_> {
     #[track_caller]
     fn await_node(&self) {
         let (areas, next) = (&*self.state.areas, Cell::new(0));
-        let arrived = |index: usize| self.header(areas[index]).shows(self.round);
+        let mine = self.rank() - self.state.levels.node.start;
+        let arrived = |index: usize| index == mine || self.header(areas[index]).shows(self.round);
         let done = || {
             next.set(
                 (next.get()..areas.len()).find(|index| !arrived(*index)).unwrap_or(areas.len()),
@@ -315,13 +331,15 @@ impl Turn<'_> {
     /// What a rank of this node brought to the last round.
     #[inline(always)]
     pub fn value_of(&self, rank: usize) -> u64 {
-        self.header(self.area(rank)).value()
+        if rank == self.rank() { self.value } else { self.header(self.area(rank)).value() }
     }
 
     /// The data that a rank of this node brought to the last round, and its length.
     #[inline(always)]
     pub fn data_of(&self, rank: usize) -> (*const u8, usize) {
-        let data = self.area(rank) + post(self.round) + size_of::<Header>();
+        let mirrored = self.mirrored && rank == self.rank();
+        let data = self.area(rank)
+            + if mirrored { MIRROR } else { post(self.round) + size_of::<Header>() };
         (with_exposed_provenance(data), (self.value_of(rank) as usize).min(CHUNK))
     }
 
