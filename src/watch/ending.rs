@@ -48,6 +48,8 @@ impl Watch {
         if message.is_some() {
             // The error at hand may only be the consequence of a death.
             self.check_neighbours();
+        } else {
+            obituary::hush_keeper();
         }
         self.conclude(status, || self.decide(status, message))
     }
@@ -86,7 +88,8 @@ impl Watch {
         });
         let how = obituary::describe(status);
         let message = format!("PE {} ({}) {how}", self.node[dead], name_process(pid));
-        let is_told = status.is_some_and(|status| !status.success()) && obituary::parent_reports();
+        let is_told =
+            status.is_some_and(|status| !status.success()) && obituary::keeper().is_some();
         self.conclude(1, || self.decide(1, (!is_told).then_some(&message)))
     }
 
@@ -95,7 +98,10 @@ impl Watch {
         let verdict = &self.board.head().verdict;
         let first = verdict.compare_exchange(0, GIVEN | u64::from(status), AcqRel, Acquire).is_ok();
         Network::abandon();
-        message.filter(|_| first).into_iter().for_each(say);
+        if let Some(message) = message.filter(|_| first) {
+            say(message);
+            obituary::hush_keeper();
+        }
         self.subject().iter().for_each(|subject| subject.stop_kernels());
         self.send_events();
         if first {

@@ -4,7 +4,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use oxshmem_core::signals::EXPLAINED;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 /// A hold on a living process, through which Linux 6.15 and later give its status after its death.
 pub(super) struct Witness(OwnedFd);
@@ -51,8 +52,15 @@ pub(super) fn describe(status: Option<ExitStatus>) -> String {
     }
 }
 
-/// Whether this process's parent is `oxshmem run`, which itself says how a PE failed.
-pub(super) fn parent_reports() -> bool {
-    let name = |parent: Pid| std::fs::read(format!("/proc/{}/comm", parent.as_raw_nonzero())).ok();
-    rustix::process::getppid().and_then(name).is_some_and(|name| name == b"oxshmem\n")
+/// This process's parent, if that is `oxshmem run`, which itself says how a PE failed.
+pub(super) fn keeper() -> Option<Pid> {
+    let name = |parent: &Pid| std::fs::read(format!("/proc/{}/comm", parent.as_raw_nonzero()));
+    rustix::process::getppid().filter(|parent| name(parent).is_ok_and(|name| name == b"oxshmem\n"))
+}
+
+/// Tells the [`keeper`], if there is one, that it has nothing to add.
+pub(super) fn hush_keeper() {
+    if let Some((keeper, signal)) = keeper().zip(Signal::from_named_raw(EXPLAINED)) {
+        let _ = kill_process(keeper, signal);
+    }
 }

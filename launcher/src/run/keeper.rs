@@ -15,7 +15,7 @@ use rustix::process::{
 
 use super::output::Output;
 use super::program::CANNOT_RUN;
-use super::signals::{self, ENDING, Signals};
+use super::signals::{self, ENDING, EXPLAINED, Signals};
 
 /// The processes to start.
 pub struct Plan {
@@ -47,6 +47,8 @@ struct Keeper {
     /// Whether we have ended processes ourselves, so that their statuses tell nothing.
     forced: bool,
     interrupted: Option<Signal>,
+    /// Whether the library has said why the job ends.
+    explained: bool,
     failure: Option<(usize, WaitStatus)>,
 }
 
@@ -62,6 +64,7 @@ pub fn run(plan: Plan, signals: &Signals, front: Pid) -> Result<u8> {
         next_step: None,
         forced: false,
         interrupted: None,
+        explained: false,
         failure: None,
     };
     let mut output = Output::new(commands.len());
@@ -71,6 +74,7 @@ pub fn run(plan: Plan, signals: &Signals, front: Pid) -> Result<u8> {
     }
     let forwarding = output.forward()?;
     keeper.watch(signals, front);
+    std::iter::from_fn(|| signals.take()).for_each(|received| keeper.note(received.signal));
     let written = forwarding.finish(|| {
         std::iter::from_fn(|| signals.take()).for_each(|received| keeper.note(received.signal));
         keeper.interrupted.is_some() || getppid() != Some(front)
@@ -87,7 +91,7 @@ pub fn run(plan: Plan, signals: &Signals, front: Pid) -> Result<u8> {
         }
         (_, None) => 0,
         (_, Some((pe, status))) => {
-            if are_pes {
+            if are_pes && (status.signaled() || !keeper.explained) {
                 report(pe, status);
             }
             shell_status(status)
@@ -130,7 +134,8 @@ impl Keeper {
     fn watch(&mut self, signals: &Signals, front: Pid) {
         loop {
             while let Some(received) = signals.take() {
-                if received.signal != Signal::CHILD && !received.from_keyboard {
+                if ![Signal::CHILD, EXPLAINED].contains(&received.signal) && !received.from_keyboard
+                {
                     self.pass_on(received.signal);
                 }
                 self.note(received.signal);
@@ -169,6 +174,7 @@ impl Keeper {
     }
 
     fn note(&mut self, signal: Signal) {
+        self.explained |= signal == EXPLAINED;
         if ENDING.contains(&signal) {
             self.interrupted.get_or_insert(signal);
             self.wind_down();

@@ -11,7 +11,9 @@ use rustix::process::Signal;
 
 /// Signals that end the job.
 pub const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
-const OTHERS: [Signal; 3] = [Signal::USR1, Signal::USR2, Signal::CHILD];
+/// From a PE that has said why the job ends.
+pub const EXPLAINED: Signal = Signal::from_named_raw(oxshmem_core::signals::EXPLAINED).unwrap();
+const OTHERS: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::CHILD, EXPLAINED];
 
 /// A signal that arrived.
 pub struct Received {

@@ -122,6 +122,25 @@ fn a_death_in_a_running_job_gives_one_message() {
 }
 
 #[test]
+fn no_bystander_is_blamed_for_a_pe_that_leaves() {
+    for status in [0, 1, 3] {
+        let body = |world: &World<'_>| match world.pe() {
+            1 => std::process::exit(status),
+            _ => world.barrier(),
+        };
+        // The others must not be ended by the launcher, however slow the machine.
+        under_run(3, &["--grace", "30"]).inspect(
+            || oxshmem::run(body).unwrap(),
+            |outcome| {
+                outcome.assert_failed_with(&["oxshmem: PE 1 "]);
+                assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
+                assert_eq!(outcome.statuses[0].code(), Some(status.max(1)), "{outcome}");
+            },
+        );
+    }
+}
+
+#[test]
 fn report_asks_the_job_below_a_launcher() {
     let body = |world: &World<'_>| world.atomic(1u32)?.wait_until(Cmp::Eq, 2);
     under_run(2, &[]).supervise(
