@@ -1,13 +1,13 @@
 //! Real jobs under the command: deaths at random moments, reports, statistics and traces.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use oxshmem::raw::Identity;
 use oxshmem::{Cmp, Result, World};
-use oxshmem_harness::{Launch, Outcome};
+use oxshmem_harness::{Launch, Outcome, Running};
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::{OXSHMEM, finish, oxshmem, stdout};
+use crate::{OXSHMEM, finish, is_alive, oxshmem, signal, stdout};
 
 fn under_run(pes: usize, options: &[&str]) -> Launch {
     Launch::through(pes, [&[OXSHMEM, "run", "-n", &pes.to_string()], options].concat())
@@ -66,6 +66,26 @@ fn check_blame(outcome: &Outcome, victim: usize, is_ours: bool) {
     }
 }
 
+/// When a rank dies early, Open MPI 4.1's `mpirun` sometimes leaves its own folder behind, or hangs
+/// after every rank has gone. This waits for it, and says so if it had to help.
+fn forgive_open_mpi(job: &mut Running, folder: &str) {
+    let (mpirun, start) = (job.pids()[0].to_string(), Instant::now());
+    job.wait_for(|job| {
+        let is_late = start.elapsed() > Duration::from_secs(15);
+        if is_late && job.stderr().contains("mpirun noticed") && processes_in(folder) == 1 {
+            print!("mpirun hung alone, ");
+            signal(job, Signal::KILL);
+        }
+        !is_alive(&mpirun)
+    });
+    for entry in std::fs::read_dir(folder).unwrap().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("ompi.") {
+            print!("mpirun left its folder, ");
+            std::fs::remove_dir_all(entry.path()).unwrap();
+        }
+    }
+}
+
 /// `KILL_JOBS` sets how many jobs there are, and `KILL_SEED` the first one's seed.
 #[test]
 fn a_pe_killed_at_a_random_moment_leaves_nothing_behind() {
@@ -90,8 +110,11 @@ fn a_pe_killed_at_a_random_moment_leaves_nothing_behind() {
             doom(victim, after);
             oxshmem::run(busy).unwrap();
         };
-        launch.timeout(Duration::from_secs(40)).supervise(body, |job| {
+        launch.timeout(Duration::from_secs(40)).supervise(body, |mut job| {
             print!("seed {seed}: {kind}, PE {victim} after {after:.1?}: ");
+            if kind != "run" {
+                forgive_open_mpi(&mut job, &folder);
+            }
             let outcome = job.finish();
             let killed =
                 outcome.stdout.split("[killed at ").nth(1).and_then(|t| t.split(']').next());
