@@ -3,6 +3,7 @@
 mod disassembly;
 mod faults;
 mod host_calls;
+mod host_collectives;
 mod sync;
 mod transfers;
 mod watch;
