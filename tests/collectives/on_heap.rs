@@ -1,10 +1,11 @@
 //! Locks, strided transfers, non-blocking atomics and waits on many words, on either heap. The GPU
 //! suite runs these too.
 
-use oxshmem::{Cmp, ErrorKind, Heap, Memory, Result, Strides, World};
+use oxshmem::{Cmp, ErrorKind, Heap, Memory, MemoryKind, Result, Strides, World};
 
 pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>) -> Result<()> {
-    const ROUNDS: usize = 25;
+    // Each atomic on GPU memory takes a kernel.
+    let rounds = if M::KIND == MemoryKind::Host { 25 } else { 3 };
     let (lock, count, ctx) = (heap.lock()?, heap.alloc::<usize>(1)?, world.ctx()?);
     let (me, last) = (world.pe(), world.pes() - 1);
     assert_eq!(ctx.lock_holder(&lock)?, None);
@@ -20,7 +21,7 @@ pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>
         for ctx in [world.ctx().unwrap(), world.ctx().unwrap()] {
             let (lock, count) = (&lock, &count);
             scope.spawn(move || {
-                for _ in 0..ROUNDS {
+                for _ in 0..rounds {
                     let _held = ctx.lock(lock).unwrap();
                     ctx.put_value(count, 0, ctx.get_value(count, 0, last).unwrap() + 1, last)
                         .unwrap();
@@ -29,7 +30,7 @@ pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>
         }
     });
     world.barrier()?;
-    assert_eq!(ctx.get_value(&count, 0, last)?, 2 * ROUNDS * world.pes());
+    assert_eq!(ctx.get_value(&count, 0, last)?, 2 * rounds * world.pes());
     world.barrier()
 }
 
