@@ -52,8 +52,8 @@ impl Control {
         })?;
         let file =
             file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
-        // SAFETY: the kernel picks the address.
         let control = Self {
+            // SAFETY: the kernel picks the address.
             mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?,
             pes,
             segment_bytes,

@@ -130,8 +130,8 @@ impl Context<'_> {
             Width::Eight,
             u64::from(ticket) << 32 | (self.rt.me() as u64 + 1),
         );
-        // SAFETY: the word was checked when the ticket was drawn.
         if self.rt.pes() > REGISTRY {
+            // SAFETY: the word was checked when the ticket was drawn.
             unsafe { self.atomic(self.rt.place(at), entry, REGISTRY) }
         } else {
             Ok(())

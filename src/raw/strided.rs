@@ -27,8 +27,8 @@ unsafe fn copy_blocks(
     blocks: usize,
     block: usize,
 ) {
-    // SAFETY: the caller vouches for every block.
     let each = |block| {
+        // SAFETY: the caller vouches for every block.
         (0..blocks as isize).for_each(|i| unsafe {
             copy(to.offset(i * to_step), from.offset(i * from_step), block)
         })

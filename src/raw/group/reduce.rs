@@ -134,9 +134,9 @@ impl Turn<'_> {
     unsafe fn fold(&mut self, dest: *mut u8, source: *const u8, fold: &Fold) -> Result<()> {
         let Fold { reducer, bytes, keep, ranks, .. } = fold;
         let (dest, source) = self.buffers(dest, source)?;
-        // SAFETY: the caller's promise.
         if self.is_one_node()
             && *bytes > EAGER
+            // SAFETY: the caller's promise.
             && unsafe { self.fold_directly(dest, source, fold) }?
         {
             return Ok(());
