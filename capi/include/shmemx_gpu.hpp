@@ -22,6 +22,14 @@ inline oxshmem::Context shmemx_gpu_context() {
   return context;
 }
 
+/// Collective over the whole job: a new team for kernels, with the PEs of `team`. PEs give teams that
+/// do not overlap, or SHMEM_TEAM_INVALID. It lasts until `team` is destroyed.
+inline oxshmem::Team shmemx_gpu_team(shmem_team_t team) {
+  oxshmem::Team twin;
+  if (shmemx_gpu_get_team(team, &twin, sizeof twin)) shmem_global_exit(1);
+  return twin;
+}
+
 /// Makes oxshmem::default_context() work in this source file's kernels, until shmem_finalize.
 static inline void shmemx_gpu_register() {
   void *variable = nullptr;

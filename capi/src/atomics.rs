@@ -114,7 +114,7 @@ fn lock_word(call: &Call, lock: *mut u8) -> (Context<'static>, Addr) {
 entries! {
     fn oxs_set_lock(lock: *mut u8, call: &Call) {
         let (ctx, word) = lock_word(call, lock);
-        call.ok(ctx.lock(word));
+        call.wait(|| ctx.lock(word));
     }
 
     fn oxs_test_lock(lock: *mut u8, call: &Call) -> c_int {

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::fmt::Display;
 
 use oxshmem::Result;
-use oxshmem::raw::Identity;
+use oxshmem::raw::{Caller, Identity};
 
 use crate::job;
 
@@ -56,8 +56,28 @@ fn report(name: &str, why: impl Display) {
 }
 
 impl Call {
-    pub fn name(&self) -> &str {
-        str::from_utf8(&self.name[..self.length.into()]).unwrap_or_default()
+    #[inline]
+    pub fn name(&self) -> &'static str {
+        // SAFETY: every `Call` is a constant of a stub, and holds that many bytes of ASCII.
+        unsafe {
+            str::from_utf8_unchecked(std::slice::from_raw_parts(
+                self.name.as_ptr(),
+                self.length.into(),
+            ))
+        }
+    }
+
+    /// Runs a step that may wait for other PEs, so that a stall report names this call.
+    #[inline(always)]
+    pub fn waiting<T>(&self, step: impl FnOnce() -> T) -> T {
+        let _named = Caller::enter(self.name());
+        step()
+    }
+
+    /// Like [`waiting`](Self::waiting), for a step whose failure ends the job.
+    #[inline(always)]
+    pub fn wait<T>(&self, step: impl FnOnce() -> Result<T>) -> T {
+        self.ok(self.waiting(step))
     }
 
     /// The size of an element.

@@ -36,7 +36,7 @@ impl Call {
         }
         let psync = job.words(self, (psync, "pSync"), 8, 16).addr;
         // SAFETY: the words are symmetric, and the caller has set them to SHMEM_SYNC_VALUE.
-        self.ok(unsafe { job.rt.active_set(first, stride as isize, size as usize, psync) })
+        self.wait(|| unsafe { job.rt.active_set(first, stride as isize, size as usize, psync) })
     }
 
     /// Checks a collective's buffers, of so many elements. Other libraries let a source be private,
@@ -74,7 +74,7 @@ unsafe fn broadcast<const TO_ROOT: bool>(
     );
     let dest = if skipped { source.cast_mut() } else { dest };
     // SAFETY: the buffers are checked.
-    call.ok(unsafe { group.broadcast(dest, source, call.bytes(nelems, "nelems"), root) });
+    call.wait(|| unsafe { group.broadcast(dest, source, call.bytes(nelems, "nelems"), root) });
 }
 
 unsafe fn collect(call: &Call, group: &Group<'_>, dest: *mut u8, source: *const u8, nelems: usize) {
@@ -83,8 +83,9 @@ unsafe fn collect(call: &Call, group: &Group<'_>, dest: *mut u8, source: *const 
     let job = call.job();
     let room = job.locate(dest).map_or(0, |(segment, offset)| segment.backed() - offset);
     // SAFETY: the buffers are checked.
-    let total = unsafe { group.collect(dest, room, source, call.bytes(nelems, "nelems")) };
-    call.buffers((dest, call.ok(total) / call.size()), (source, 0));
+    let total =
+        call.wait(|| unsafe { group.collect(dest, room, source, call.bytes(nelems, "nelems")) });
+    call.buffers((dest, total / call.size()), (source, 0));
 }
 
 unsafe fn fcollect(
@@ -96,7 +97,7 @@ unsafe fn fcollect(
 ) {
     call.buffers((dest, nelems.saturating_mul(group.size())), (source, nelems));
     // SAFETY: the buffers are checked.
-    call.ok(unsafe { group.fcollect(dest, source, nelems * call.size()) });
+    call.wait(|| unsafe { group.fcollect(dest, source, nelems * call.size()) });
 }
 
 unsafe fn alltoall(
@@ -109,7 +110,7 @@ unsafe fn alltoall(
     let all = nelems.saturating_mul(group.size());
     call.buffers((dest, all), (source, all));
     // SAFETY: the buffers are checked.
-    call.ok(unsafe { group.alltoall(dest, source, nelems * call.size()) });
+    call.wait(|| unsafe { group.alltoall(dest, source, nelems * call.size()) });
 }
 
 unsafe fn alltoalls(
@@ -129,7 +130,7 @@ unsafe fn alltoalls(
     let span = |stride: usize| last.map_or(0, |last| last.saturating_mul(stride).saturating_add(1));
     call.buffers((dest, span(dst)), (source, span(sst)));
     // SAFETY: the buffers are checked.
-    call.ok(unsafe { group.alltoall_strided(dest, source, dst, sst, nelems, call.size()) });
+    call.wait(|| unsafe { group.alltoall_strided(dest, source, dst, sst, nelems, call.size()) });
 }
 
 /// Defines a collective's entry points for a team and for an active set.
@@ -159,22 +160,22 @@ collectives! {
 
 entries! {
     fn oxs_barrier_all(call: &Call) {
-        call.ok(call.job().rt.world().barrier());
+        call.wait(|| call.job().rt.world().barrier());
     }
 
     fn oxs_sync_all(call: &Call) {
-        call.ok(call.job().rt.world().sync());
+        call.wait(|| call.job().rt.world().sync());
     }
 
     fn oxs_team_sync(team: usize, call: &Call) -> c_int {
-        call.over_team(team, |group| call.ok(group.sync()))
+        call.over_team(team, |group| call.wait(|| group.sync()))
     }
 
     fn oxs_set_barrier(start: c_int, log_stride: c_int, size: c_int, psync: *mut u8, call: &Call) {
-        call.ok(call.active_set(start, log_stride, size, psync).barrier());
+        call.wait(|| call.active_set(start, log_stride, size, psync).barrier());
     }
 
     fn oxs_set_sync(start: c_int, log_stride: c_int, size: c_int, psync: *mut u8, call: &Call) {
-        call.ok(call.active_set(start, log_stride, size, psync).sync());
+        call.wait(|| call.active_set(start, log_stride, size, psync).sync());
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use bytemuck::Pod;
-use oxshmem::gpu::{Context, PointerKind};
+use bytemuck::{Pod, Zeroable};
+use oxshmem::gpu::{Context, PointerKind, TeamHandle};
 use oxshmem::raw::RawHeap;
 use oxshmem::{MemoryKind, Result};
 use oxshmem_core::error;
@@ -71,5 +71,16 @@ entries! {
             // SAFETY: the program's kernels stay loaded until it exits.
             gpu.service.keep_default(&gpu.device, unsafe { Global::from_raw(&gpu.device, address, size) })
         }))
+    }
+
+    fn oxs_gpu_get_team(team: usize, twin: *mut u8, size: usize, call: &Call) -> c_int {
+        let (job, team) = (call.job(), call.team(team));
+        let made = TeamHandle::create(&job.owner, team.map(|team| &team.group));
+        let handle = made.map(|(handle, scratch)| {
+            team.inspect(|team| team.twins.lock().push(scratch));
+            handle.unwrap_or(TeamHandle::zeroed())
+        });
+        // SAFETY: the caller's promise.
+        unsafe { give(call, (twin, "device_team"), size, handle) }
     }
 }

@@ -66,14 +66,14 @@ fn allocate(
     if size == 0 {
         return null_mut();
     }
-    job.allocated(call, heap(job).and_then(|heap| heap.alloc(job.rt, size, align, zeroed)))
+    job.allocated(call, call.waiting(|| heap(job)?.alloc(job.rt, size, align, zeroed)))
 }
 
 fn free(call: &Call, ptr: *mut u8) {
     let job = call.job();
     if !ptr.is_null() {
         let (heap, addr) = job.allocation(call, ptr);
-        call.ok(heap.free(job.rt, addr));
+        call.wait(|| heap.free(job.rt, addr));
     }
 }
 
@@ -110,7 +110,7 @@ entries! {
         }
         let job = call.job();
         let (heap, addr) = job.allocation(call, ptr);
-        job.allocated(call, heap.resize(job.rt, addr, size, ALIGN))
+        job.allocated(call, call.waiting(|| heap.resize(job.rt, addr, size, ALIGN)))
     }
 
     fn oxs_free(ptr: *mut u8, call: &Call) {

@@ -107,9 +107,9 @@ entries! {
         let (job, mut depth) = (call.job(), DEPTH.lock());
         *depth -= 1;
         if *depth > 0 {
-            call.ok(job.rt.world().barrier());
+            call.wait(|| job.rt.world().barrier());
         } else {
-            drop(close(job, call.name()));
+            drop(call.waiting(|| close(job, call.name())));
         }
     }
 

@@ -26,4 +26,8 @@ entries! {
     fn oxs_gpu_keep_context(_variable: *mut u8, _size: usize, call: &Call) -> c_int {
         call.status(heap(call.job()).map(drop))
     }
+
+    fn oxs_gpu_get_team(_team: usize, _twin: *mut u8, _size: usize, call: &Call) -> c_int {
+        call.status(heap(call.job()).map(drop))
+    }
 }

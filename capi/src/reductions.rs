@@ -49,7 +49,7 @@ unsafe fn reduce(
 ) {
     call.buffers((dest, count), (source, count));
     // SAFETY: the buffers are checked.
-    call.ok(unsafe { group.reduce(dest, source, count, reducer(call, op)) });
+    call.wait(|| unsafe { group.reduce(dest, source, count, reducer(call, op)) });
 }
 
 macro_rules! reductions {
@@ -90,7 +90,7 @@ unsafe fn scan(
     call.over_team(team, |group| {
         call.buffers((dest, count), (source, count));
         // SAFETY: the buffers are checked.
-        call.ok(unsafe { group.scan(dest, source, count, reducer(call, Op::Sum), inclusive) });
+        call.wait(|| unsafe { group.scan(dest, source, count, reducer(call, Op::Sum), inclusive) });
     })
 }
 

@@ -20,6 +20,9 @@ pub struct Team {
     num_contexts: c_int,
     /// The handles of the contexts that end with it.
     pub contexts: Mutex<Vec<usize>>,
+    /// The scratch memory of the teams for kernels that were made from it.
+    #[cfg(feature = "gpu")]
+    pub twins: Mutex<Vec<Box<dyn Send + Sync>>>,
 }
 
 #[repr(C)]
@@ -29,7 +32,13 @@ struct Config {
 
 impl Team {
     pub fn new(group: Group<'static>, num_contexts: c_int) -> Self {
-        Self { group, num_contexts, contexts: Mutex::default() }
+        Self {
+            group,
+            num_contexts,
+            contexts: Mutex::default(),
+            #[cfg(feature = "gpu")]
+            twins: Mutex::default(),
+        }
     }
 }
 
@@ -57,8 +66,8 @@ impl Call {
     }
 
     /// A split's result. It fails by its status, unless the PEs were in different calls.
-    fn split<T>(&self, result: Result<T>) -> Option<T> {
-        match result {
+    fn split<T>(&self, split: impl FnOnce() -> Result<T>) -> Option<T> {
+        match self.waiting(split) {
             Err(error) if matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::Transport) => {
                 self.fail(error)
             }
@@ -100,7 +109,7 @@ entries! {
 
     fn oxs_team_split_strided(parent: usize, start: c_int, stride: c_int, size: c_int, config: Option<&Config>, mask: c_long, new_team: *mut usize, call: &Call) -> c_int {
         // A negative start or size becomes one that no team has.
-        let split = |parent: &Team| call.split(parent.group.split_strided(start as u32 as usize, stride as isize, size.max(0) as usize));
+        let split = |parent: &Team| call.split(|| parent.group.split_strided(start as u32 as usize, stride as isize, size.max(0) as usize));
         let group = call.team(parent).and_then(split);
         let status = group.is_none().into();
         // SAFETY: the caller's promise.
@@ -109,7 +118,7 @@ entries! {
     }
 
     fn oxs_team_split_2d(parent: usize, xrange: c_int, x_config: Option<&Config>, x_mask: c_long, x_team: *mut usize, y_config: Option<&Config>, y_mask: c_long, y_team: *mut usize, call: &Call) -> c_int {
-        let groups = call.team(parent).and_then(|parent| call.split(parent.group.split_2d(xrange.max(0) as usize)));
+        let groups = call.team(parent).and_then(|parent| call.split(|| parent.group.split_2d(xrange.max(0) as usize)));
         let adopt = |(x, y)| (call.adopt(x, x_config, x_mask), call.adopt(y, y_config, y_mask));
         let (x, y) = groups.map_or((INVALID, INVALID), adopt);
         // SAFETY: the caller's promise.

@@ -66,7 +66,7 @@ unsafe fn examine<T>(
         (|index| values.bits(call, index), |index| !status.is_null() && *status.add(index) != 0)
     };
     let words = Words { at, len, width, signed: call.class == Class::Signed };
-    Some(call.ok(look(job.rt, words, &Condition { cmp, value: &value, skip: &skip })))
+    Some(call.wait(|| look(job.rt, words, &Condition { cmp, value: &value, skip: &skip })))
 }
 
 /// Defines the waits and tests on several words, for one kind of [`Values`].
@@ -140,7 +140,7 @@ entries! {
         let word = job.words(call, (sig_addr, "sig_addr"), 8, 8);
         // SAFETY: the word is checked.
         let load = || call.ok(unsafe { job.rt.context().load_word(word, Width::Eight) });
-        let what = || format!("the signal at {sig_addr:p} to be {cmp} {value}, in {}; it is {}", call.name(), load());
-        job.rt.wait_for(|| Some(load()).filter(|seen| cmp.holds(*seen, value)), what)
+        let what = || format!("the signal at {sig_addr:p} to be {cmp} {value}; it is {}", load());
+        call.waiting(|| job.rt.wait_for(|| Some(load()).filter(|seen| cmp.holds(*seen, value)), what))
     }
 }

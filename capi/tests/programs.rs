@@ -57,7 +57,7 @@ fn build(source: &str, flags: &[&str]) -> PathBuf {
 }
 
 fn run(launch: &Launch, program: &Path, case: &str) -> Outcome {
-    launch.clone().env("LD_LIBRARY_PATH", "").start(program, [case]).finish()
+    launch.start(program, [case]).finish()
 }
 
 #[track_caller]
@@ -162,6 +162,10 @@ fn misuse_ends_the_job_and_names_the_call_the_argument_and_the_pe() {
         run(&Launch::mapped(2), &program, case)
             .assert_failed_with(&[&words[..], &["PE 0"]].concat());
     }
+    let impatient =
+        Launch::mapped(2).env("OXSHMEM_STALL_SECONDS", "0.3").env("OXSHMEM_STALL_FATAL", "1");
+    run(&impatient, &program, "deadlock")
+        .assert_failed_with(&["in shmem_barrier_all", "in shmem_long_wait_until"]);
     let checked = Launch::mapped(2).env("OXSHMEM_CHECK", "1");
     run(&checked, &program, "past_the_block").assert_failed_with(&[
         "shmem_long_put",
@@ -181,6 +185,38 @@ fn mpi_starts_and_ends_in_any_order() {
     }
     passes(&Launch::nodes(4, 1), 4, &program, "from_communicator");
     run(&Launch::mapped(2), &program, "mpi_outside").assert_failed_with(&["MPI_Init", "--mpi"]);
+}
+
+#[test]
+#[cfg(feature = "gpu")]
+fn host_calls_take_the_gpu_heap() {
+    let program = build("gpu_heap.c", &[]);
+    for launch in Launch::routes(2, MPI) {
+        let launch = oxshmem_gpu_tests::Card::Emulated(64).prepare(launch, &[]);
+        passes(&launch, 2, &program, "all");
+    }
+}
+
+#[test]
+#[cfg(feature = "gpu")]
+#[ignore = "needs an NVIDIA GPU and nvcc"]
+fn kernels_of_a_cuda_program_reach_other_pes_on_card() {
+    let (program, lib) = (PREFIX.join("ring.cu.out"), PREFIX.join("lib"));
+    let mut nvcc = Command::new(std::env::var_os("OXSHMEM_NVCC").unwrap_or("nvcc".into()));
+    nvcc.current_dir(&*PREFIX).args([
+        "-std=c++17",
+        "-arch=native",
+        "-Iinclude",
+        "-Llib",
+        "-lshmem",
+        "-x",
+        "cu",
+    ]);
+    succeed(nvcc.args([&format!("{CRATE}/tests/c/ring.hip"), "-o", "ring.cu.out"]));
+    for launch in Launch::routes(2, MPI) {
+        let outcome = launch.env("LD_LIBRARY_PATH", &lib).start(&program, ["all"]).finish();
+        assert!(outcome.succeeded() && outcome.stdout.matches("passed").count() == 2, "{outcome}");
+    }
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub use reducer::{Combine, Number, Op, Reducer};
 pub use runtime::{Options, Runtime};
 pub use strided::Strided;
 pub use tag::{Call, Tag};
+pub use wait::Caller;
 pub use words::{Condition, Words};
 
 pub use crate::heap::{Allocator, HeapLimit, Mapping, Memfd, RawHeap, headroom, sparse_file};

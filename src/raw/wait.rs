@@ -1,5 +1,6 @@
 //! The one way in which the host waits: it spins, then yields, then naps, and drives the proxy.
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -13,6 +14,29 @@ const YIELDING: Duration = Duration::from_millis(20);
 const LONGEST_NAP: Duration = Duration::from_micros(500);
 /// How often a long wait renews its description for stall reports.
 const RENEWAL: Duration = Duration::from_millis(40);
+
+thread_local!(static CALLER: Cell<&'static str> = const { Cell::new("") });
+
+/// While it lives, reports give this thread's waits the name of a call in another language, which has
+/// no source line to show.
+pub struct Caller(());
+
+impl Caller {
+    /// Enters the call `name`.
+    #[inline]
+    #[must_use]
+    pub fn enter(name: &'static str) -> Self {
+        CALLER.set(name);
+        Self(())
+    }
+}
+
+impl Drop for Caller {
+    #[inline]
+    fn drop(&mut self) {
+        CALLER.set("");
+    }
+}
 
 impl Runtime {
     /// Waits until `done`. `what` is called only in a long wait, and ends the sentence "PE 1 waits
@@ -86,6 +110,7 @@ impl Runtime {
             if now - described > RENEWAL {
                 described = now;
                 let text = match source_line(at) {
+                    _ if !CALLER.get().is_empty() => format!("{} (in {})", what(), CALLER.get()),
                     line if line.is_empty() => what(),
                     line => format!("{} (at {line})", what()),
                 };

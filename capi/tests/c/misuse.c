@@ -34,6 +34,7 @@ MISUSE(bad_team, shmem_team_sync((shmem_team_t)&stack))
 MISUSE(bad_free, shmem_free(word))
 MISUSE(bad_root, shmem_long_broadcast(SHMEM_TEAM_WORLD, word, word, 1, 2))
 MISUSE(bad_set, shmem_barrier(0, 0, 3, sync))
+MISUSE(deadlock, shmem_barrier_all())
 MISUSE(past_the_block, shmem_long_put(block, word, 2, 1))
 
 static void before_init(void) { shmem_long_p(word, 1, 0); }
@@ -48,5 +49,5 @@ static void after_finalize(void) {
     X(stack_address) X(peers_address) X(to_a_constant) X(past_the_end) X(overflow) X(long_stride) \
     X(null_source) X(pe_too_high) X(pe_negative) X(misaligned) X(bad_signal) X(bad_signal_op) \
     X(bad_comparison) X(dead_context) X(bad_team) X(bad_free) X(bad_root) X(bad_set) \
-    X(past_the_block) X(before_init) X(after_finalize)
+    X(deadlock) X(past_the_block) X(before_init) X(after_finalize)
 MAIN(CASES)

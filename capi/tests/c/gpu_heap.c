@@ -1,0 +1,25 @@
+/* Host calls on the GPU heap. */
+#include "check.h"
+#include <shmemx.h>
+
+static void all(void) {
+    start();
+    long *box = shmemx_gpu_calloc(4, sizeof(long)), mine[2] = {me + 1, 7}, got[4];
+    CHECK(box && shmem_addr_accessible(box, right) && !shmemx_gpu_malloc(1ul << 45));
+    shmem_put(box, mine, 2, right);
+    shmem_barrier_all();
+    shmem_put(&box[2], box, 1, right);
+    shmem_fence();
+    shmem_atomic_inc(&box[3], right);
+    shmem_wait_until(&box[3], SHMEM_CMP_EQ, 1);
+    CHECK(!shmem_sum_reduce(SHMEM_TEAM_WORLD, &box[1], &box[1], 1));
+    box = shmem_realloc(box, 1 << 20);
+    shmem_get(got, box, 4, me);
+    CHECK(got[0] == left + 1 && got[1] == 7 * pes && got[2] == (left + pes - 1) % pes + 1);
+    CHECK(shmemx_gpu_get_context(got, 1) != 0);
+    shmem_free(box);
+    shmem_finalize();
+}
+
+#define CASES(X) X(all)
+MAIN(CASES)
