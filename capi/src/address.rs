@@ -11,7 +11,7 @@ use oxshmem::raw::{CONTROL_SEGMENT, Local, Place, Runtime, Segment};
 use crate::call::Call;
 use crate::entries;
 use crate::globals::Image;
-use crate::job::Job;
+use crate::job::{self, Job};
 
 /// This PE's copy of a segment.
 struct Window {
@@ -19,6 +19,16 @@ struct Window {
     /// What was backed at the last look. It stays 0 in checked mode, so that every access misses.
     len: AtomicUsize,
     place: Place<'static>,
+    /// Where each PE's copy starts, or 0. It is empty if the runtime must see every operation.
+    direct: &'static [usize],
+}
+
+impl Window {
+    #[inline(always)]
+    fn offset(&self, pointer: *const u8, len: usize) -> Option<usize> {
+        let offset = pointer.addr().wrapping_sub(self.start);
+        (len <= self.len.load(Acquire).checked_sub(offset)? && len > 0).then_some(offset)
+    }
 }
 
 /// The two ranges that are tried first: the host heap, and the variables.
@@ -36,6 +46,7 @@ impl Windows {
             start: segment.bases()[rt.me()],
             len: AtomicUsize::new(0),
             place: Place::new(rt, segment, 0),
+            direct: if rt.is_observed() { &[] } else { segment.bases() },
         };
         let windows =
             Self { first: [heap, variables.first().unwrap_or(&heap)].map(window), variables };
@@ -52,11 +63,23 @@ impl Windows {
 
     #[inline(always)]
     fn find(&self, pointer: *const u8, len: usize) -> Option<Place<'static>> {
-        self.first.iter().find_map(|window| {
-            let (offset, backed) =
-                (pointer.addr().wrapping_sub(window.start), window.len.load(Acquire));
-            (offset < backed && len <= backed - offset).then(|| window.place.after(offset))
-        })
+        self.first.iter().find_map(|window| Some(window.place.after(window.offset(pointer, len)?)))
+    }
+}
+
+/// Where this process has `pe`'s copy of `len` bytes, in the commonest case: valid arguments, a context
+/// of the world team, and a plain load or store to the host heap or the variables.
+#[inline(always)]
+pub fn shortcut(pointer: *const u8, len: usize, pe: c_int, ctx: usize) -> Option<*mut u8> {
+    let job = job::current().filter(|job| job.is_of_world(ctx))?;
+    let [heap, variables] = &job.windows.first;
+    let (window, offset) = match heap.offset(pointer, len) {
+        Some(offset) => (heap, offset),
+        None => (variables, variables.offset(pointer, len)?),
+    };
+    match window.direct.get(pe as usize) {
+        None | Some(0) => None,
+        Some(base) => Some(std::ptr::with_exposed_provenance_mut(base + offset)),
     }
 }
 

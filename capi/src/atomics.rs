@@ -5,9 +5,22 @@ use std::ffi::c_int;
 use oxshmem::raw::AtomicOp::{self, Add, And, CompareSwap, Fetch, Or, Set, Swap, Xor};
 use oxshmem::raw::{Addr, Amo, Context, Place, Width};
 
-use crate::address::Argument;
+use crate::address::{Argument, shortcut};
 use crate::call::Call;
-use crate::entries;
+use crate::{entries, quick_entry};
+
+#[inline(always)]
+fn amo(width: Width, (op, operand, comparand): (AtomicOp, u64, u64)) -> Amo {
+    // C has sign-extended a narrow operand.
+    let mask = u64::MAX >> (64 - 8 * width.bytes());
+    Amo { op, width, operand: operand & mask, comparand: comparand & mask }
+}
+
+/// The shortcut to an aligned word.
+#[inline(always)]
+fn plain(word: *const u8, width: Width, pe: c_int, ctx: usize) -> Option<*mut u8> {
+    shortcut(word, width.bytes(), pe, ctx).filter(|_| word.addr().is_multiple_of(width.bytes()))
+}
 
 /// An atomic whose word, context and PE are checked.
 struct Aimed<'a> {
@@ -20,19 +33,15 @@ struct Aimed<'a> {
 
 impl<'a> Aimed<'a> {
     #[inline(always)]
-    fn new(
-        call: &'a Call,
-        word: Argument,
-        width: Width,
-        (op, operand, comparand): (AtomicOp, u64, u64),
-        pe: c_int,
-        ctx: usize,
-    ) -> Self {
+    fn new(call: &'a Call, word: Argument, amo: Amo, pe: c_int, ctx: usize) -> Self {
         let (job, ctx, pe) = call.aim(ctx, pe);
-        // C has sign-extended a narrow operand.
-        let mask = u64::MAX >> (64 - 8 * width.bytes());
-        let amo = Amo { op, width, operand: operand & mask, comparand: comparand & mask };
-        Self { call, ctx, word: job.words(call, word, width.bytes(), width.bytes()), amo, pe }
+        Self {
+            call,
+            ctx,
+            word: job.words(call, word, amo.width.bytes(), amo.width.bytes()),
+            amo,
+            pe,
+        }
     }
 
     #[inline(always)]
@@ -66,19 +75,21 @@ macro_rules! atomics {
         atomics!($form $eight, Width::Eight, $word, $operands, $amo);
     )+)+};
     (post $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {
-        entries!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) {
-            Aimed::new(call, (word, $word), $width, $amo, pe, ctx).post();
+        quick_entry!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) {
+            if let Some(at) = plain(word, $width, pe, ctx) => _ = amo($width, $amo).apply(at);
+            else { Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).post() }
         });
     };
     (fetch $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {
-        entries!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) -> u64 {
-            Aimed::new(call, (word, $word), $width, $amo, pe, ctx).fetch()
+        quick_entry!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) -> u64 {
+            if let Some(at) = plain(word, $width, pe, ctx) => amo($width, $amo).apply(at);
+            else { Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).fetch() }
         });
     };
     (defer $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {
         entries!(fn $name(fetch: *mut u8, word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) {
             // SAFETY: the caller's promise.
-            unsafe { Aimed::new(call, (word, $word), $width, $amo, pe, ctx).defer(fetch) }
+            unsafe { Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).defer(fetch) }
         });
     };
 }

@@ -45,6 +45,13 @@ impl Ctx {
 }
 
 impl Job {
+    /// Whether this is a live context whose PEs are the job's.
+    #[inline(always)]
+    pub fn is_of_world(&self, handle: usize) -> bool {
+        handle == DEFAULT
+            || self.contexts.get(handle.wrapping_sub(DEFAULT)).is_some_and(|ctx| ctx.team == WORLD)
+    }
+
     /// # Safety
     /// Nothing else uses the context.
     pub unsafe fn destroy_context(&self, handle: usize) -> Option<Box<Ctx>> {

@@ -18,6 +18,11 @@ pub fn heap(job: &Job) -> Result<&RawHeap> {
     Ok(job.rt.heap(MemoryKind::Gpu).expect("it opens with the GPU"))
 }
 
+#[inline(always)]
+pub fn is_open(job: &Job) -> bool {
+    job.rt.gpu().is_some()
+}
+
 /// Whether the CPU must not load `pointer`.
 #[inline(always)]
 pub fn holds(job: &Job, pointer: *const u8) -> bool {
@@ -29,7 +34,7 @@ pub fn holds(job: &Job, pointer: *const u8) -> bool {
         let info = job.rt.gpu().and_then(|gpu| gpu.device.pointer_info(pointer.addr()).ok()?);
         info.is_some_and(|info| info.kind == PointerKind::Device)
     }
-    job.rt.gpu().is_some() && ask(job, pointer)
+    is_open(job) && ask(job, pointer)
 }
 
 fn check_size<T>(size: usize) -> Result<()> {

@@ -35,5 +35,25 @@ macro_rules! entries {
 }
 use entries;
 
+/// Defines an entry point that tries a shortcut first. The rest is out of line and ends in a jump, so
+/// that the shortcut pays for none of its registers or stack.
+macro_rules! quick_entry {
+    (fn $name:ident($($param:ident: $type:ty),* $(,)?) $(-> $result:ty)? {
+        if let $found:pat = $shortcut:expr => $quick:expr; else $general:block
+    }) => {
+        $crate::entries!(fn $name($($param: $type),*) $(-> $result)? {
+            #[inline(never)]
+            unsafe extern "C" fn general($($param: $type),*) $(-> $result)? $general
+            match $shortcut {
+                // SAFETY: a shortcut gives checked memory, and the caller vouches for its own.
+                $found => unsafe { $quick },
+                // SAFETY: the caller's promise.
+                _ => unsafe { general($($param),*) },
+            }
+        });
+    };
+}
+use quick_entry;
+
 // Cargo records this beside the library, and the tests find their build of it by that.
 const _: &str = env!("OUT_DIR");

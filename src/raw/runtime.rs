@@ -169,6 +169,11 @@ impl Runtime {
         }
     }
 
+    /// Whether every operation is counted or traced, and so must go through a context.
+    pub fn is_observed(&self) -> bool {
+        self.observed
+    }
+
     /// This PE.
     #[inline(always)]
     pub fn me(&self) -> usize {
