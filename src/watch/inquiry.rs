@@ -14,6 +14,9 @@ use super::{TICK, Watch, name_process, obituary, say};
 /// How long a PE has to answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A longer gap between two steps shows that the process was suspended.
+const SUSPENDED: Duration = Duration::from_secs(2);
+
 /// Marks a round that a stall caused.
 const STALLED: u64 = 1;
 
@@ -33,6 +36,8 @@ struct Gathering {
 pub(super) struct Inquiry {
     /// When a stall report last included this PE. Waits that began earlier cause no other.
     reported: Option<Instant>,
+    /// When this process last woke from a suspension, and the time of the last step.
+    awake: Option<(Instant, Instant)>,
     gathering: Option<Gathering>,
 }
 
@@ -55,6 +60,10 @@ impl Inquiry {
     }
 
     pub fn step(&mut self, watch: &Watch) {
+        let now = Instant::now();
+        let woke =
+            self.awake.filter(|(_, last)| now - *last < SUSPENDED).map_or(now, |(woke, _)| woke);
+        self.awake = Some((woke, now));
         let (head, seat) = (watch.board.head(), &watch.board.seats()[watch.seat]);
         let round = head.round.load(Acquire);
         if seat.answered.load(Acquire) != round {
@@ -63,7 +72,7 @@ impl Inquiry {
         }
         match self.gathering.take_if(|mine| mine.is_complete(watch)) {
             Some(mine) => mine.finish(watch),
-            None if self.gathering.is_none() => self.gathering = self.start(watch),
+            None if self.gathering.is_none() => self.gathering = self.start(watch, now - woke),
             None => {}
         }
     }
@@ -78,13 +87,14 @@ impl Inquiry {
         Account { process: name_process(watch.pid), waits, outstanding }.encode()
     }
 
-    fn start(&self, watch: &Watch) -> Option<Gathering> {
+    fn start(&self, watch: &Watch, awake: Duration) -> Option<Gathering> {
         // Low PEs go first, so that a large job's nodes do not all ask at once.
         let enough = watch.stall + (watch.me + 1).ilog2() * TICK;
         let fresh = self.reported.map_or(Duration::MAX, |reported| reported.elapsed());
         let mut ages = watch.lasting.ages();
         ages.extend(watch.subject().iter().flat_map(|subject| subject.kernel_waits()));
-        let prints = ages.iter().any(|age| (enough..fresh).contains(age));
+        // The time that a job spends suspended, by its user or its scheduler, is no stall.
+        let prints = awake >= enough && ages.iter().any(|age| (enough..fresh).contains(age));
         let head = watch.board.head();
         let serves = head.requested.load(Acquire);
         if !prints && serves == head.served.load(Acquire) || head.gathering.swap(true, AcqRel) {

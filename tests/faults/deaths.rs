@@ -4,10 +4,10 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use oxshmem::{Cmp, Result, World};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::Signal;
 
 use crate::common::Launch;
-use crate::{compute_for_ever, exchange, launches, messages};
+use crate::{compute_for_ever, exchange, launches, messages, send};
 
 /// PE 1 does `deed` while PE 0 is in a barrier, PE 2 waits for a word, and any other computes.
 fn while_needed(deed: impl FnOnce(&World<'_>) -> Result<()>) {
@@ -24,7 +24,7 @@ fn while_needed(deed: impl FnOnce(&World<'_>) -> Result<()>) {
 }
 
 fn die<T>() -> T {
-    kill_process(getpid(), Signal::KILL).unwrap();
+    send(std::process::id(), Signal::KILL);
     compute_for_ever()
 }
 
@@ -67,14 +67,14 @@ fn a_forked_child_does_not_hide_a_death() {
         // SAFETY: the child makes only calls that are safe after a fork.
         unsafe {
             if libc::fork() == 0 {
-                libc::sleep(5);
+                libc::sleep(60);
                 libc::_exit(0);
             }
         }
         die()
     };
     let check = |outcome: oxshmem_harness::Outcome| outcome.assert_failed_with(&["oxshmem: PE 1 "]);
-    // The child outlives the time-out, and holds all that a descriptor can hold.
+    // The child holds every descriptor of its parent, and must still be there after the message.
     Launch::mapped(3).supervise(
         || while_needed(deed),
         |mut job| {
@@ -185,8 +185,7 @@ fn pes_do_not_outlive_a_killed_mpirun() {
             let stdout = job.stdout();
             let pid = |line: &str| line.strip_prefix("process ")?.split(' ').next()?.parse().ok();
             let pes: Vec<u32> = stdout.lines().filter_map(pid).collect();
-            let mpirun = rustix::process::Pid::from_raw(job.pids()[0].cast_signed()).unwrap();
-            kill_process(mpirun, Signal::KILL).unwrap();
+            send(job.pids()[0], Signal::KILL);
             let runs = |pid: &u32| {
                 std::fs::read(format!("/proc/{pid}/cmdline"))
                     .is_ok_and(|words| words.starts_with(b"/"))

@@ -12,6 +12,7 @@ mod traffic;
 use std::time::Duration;
 
 use common::Launch;
+use rustix::process::{Pid, Signal, kill_process};
 
 /// A job of `pes` by each route, and one that `mpirun` starts on one node.
 fn launches(pes: usize) -> Vec<Launch> {
@@ -30,6 +31,10 @@ fn compute_for_ever() -> ! {
     loop {
         std::thread::park();
     }
+}
+
+fn send(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
 }
 
 /// The library's own messages.

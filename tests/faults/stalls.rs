@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use oxshmem::raw::RunningJob;
 use oxshmem::{Cmp, Result, World};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::common::Launch;
-use crate::{compute_for_ever, launches, messages};
+use crate::{compute_for_ever, launches, messages, send};
 
 const WAIT_LINE: u32 = line!() + 8;
 
@@ -78,6 +78,30 @@ fn the_job_goes_on_and_each_stall_is_reported_once() {
 }
 
 #[test]
+fn time_spent_suspended_is_no_stall() {
+    let body = |world: &World<'_>| {
+        println!("[ready]");
+        if world.pe() == 0 {
+            // The first ends during the suspension.
+            [3000, 300].into_iter().for_each(|ms| std::thread::sleep(Duration::from_millis(ms)));
+        }
+        world.barrier()
+    };
+    Launch::mapped(2).env("OXSHMEM_STALL_SECONDS", "3").env("OXSHMEM_STALL_FATAL", "1").supervise(
+        || oxshmem::run(body).unwrap(),
+        |mut job| {
+            job.wait_for(|job| job.stdout().matches("[ready]").count() == 2);
+            for (signal, ms) in [(Signal::STOP, 200), (Signal::CONT, 3500)] {
+                std::thread::sleep(Duration::from_millis(ms));
+                job.pids().into_iter().for_each(|pid| send(pid, signal));
+            }
+            let outcome = job.finish();
+            assert!(outcome.succeeded() && outcome.stderr.is_empty(), "{outcome}");
+        },
+    );
+}
+
+#[test]
 fn a_running_job_reports_on_request() {
     for launch in launches(4) {
         launch.supervise(
@@ -105,12 +129,11 @@ fn a_stopped_pe_is_named_even_if_it_is_the_first() {
         |mut job| {
             job.wait_for(|job| job.stdout().matches("[ready]").count() == 4);
             let first = job.pids()[0];
-            let signal = |signal| kill_process(Pid::from_raw(first.cast_signed()).unwrap(), signal);
-            signal(Signal::STOP).unwrap();
+            send(first, Signal::STOP);
             let stat = || std::fs::read_to_string(format!("/proc/{first}/stat")).unwrap();
             job.wait_for(|_| stat().contains(") T "));
             let report = RunningJob::find(Some(first)).unwrap()[0].report().unwrap();
-            signal(Signal::KILL).unwrap();
+            send(first, Signal::KILL);
             assert!(
                 report.contains(&format!("PE 0 does not answer: process {first} on")),
                 "{report}"
@@ -128,7 +151,7 @@ fn a_report_shows_what_the_proxy_has_outstanding() {
         if world.pe() == 1 {
             // The last flag of the allocation's barrier has to leave first.
             std::thread::sleep(Duration::from_millis(300));
-            kill_process(rustix::process::getpid(), Signal::STOP).unwrap();
+            send(std::process::id(), Signal::STOP);
         }
         loop {
             ctx.atomic_fetch_inc(&word, 1)?;
