@@ -66,22 +66,25 @@ fn check_blame(outcome: &Outcome, victim: usize, is_ours: bool) {
     }
 }
 
-/// When a rank dies early, Open MPI 4.1's `mpirun` sometimes leaves its own folder behind, or hangs
-/// after every rank has gone. This waits for it, and says so if it had to help.
+/// When a rank dies early, Open MPI 4.1's `mpirun` sometimes leaves its own files behind, or hangs
+/// after every rank has gone. This waits for it and its ranks, and says so if it had to help.
 fn forgive_open_mpi(job: &mut Running, folder: &str) {
-    let (mpirun, start) = (job.pids()[0].to_string(), Instant::now());
+    let (mpirun, mut noticed) = (job.pids()[0].to_string(), None);
     job.wait_for(|job| {
-        let is_late = start.elapsed() > Duration::from_secs(15);
-        if is_late && job.stderr().contains("mpirun noticed") && processes_in(folder) == 1 {
+        noticed = noticed.or(job.stderr().contains("mpirun noticed").then(Instant::now));
+        let is_late = |noticed: &mut Instant| noticed.elapsed() > Duration::from_secs(8);
+        if noticed.take_if(is_late).is_some() && processes_in(folder) == 1 {
             print!("mpirun hung alone, ");
             signal(job, Signal::KILL);
         }
-        !is_alive(&mpirun)
+        // It does not wait for the ranks that it has killed.
+        !is_alive(&mpirun) && processes_in(folder) == 0
     });
     for entry in std::fs::read_dir(folder).unwrap().flatten() {
-        if entry.file_name().to_string_lossy().starts_with("ompi.") {
-            print!("mpirun left its folder, ");
-            std::fs::remove_dir_all(entry.path()).unwrap();
+        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        if name.starts_with("ompi.") || name.starts_with("vader_segment.") {
+            print!("Open MPI left {name}, ");
+            std::fs::remove_dir_all(&path).or_else(|_| std::fs::remove_file(&path)).unwrap();
         }
     }
 }
