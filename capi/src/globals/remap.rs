@@ -169,8 +169,8 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     for (pages, copy) in SNAPSHOTS.try_with(Cell::take).unwrap_or_default() {
         let len = pages.len();
-        // SAFETY: the copy holds what the pages held at the fork, and this is the only thread.
         let install = |copy| {
+            // SAFETY: the copy holds what the pages held at the fork, and this is the only thread.
             unsafe { mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, pages.start as _) }.ok()
         };
         if copy.and_then(install).is_none() {

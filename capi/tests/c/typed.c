@@ -46,7 +46,8 @@ static const shmem_team_t world = SHMEM_TEAM_WORLD;
     shmem_atomic_fetch_inc_nbi(&old, &word[1], right); \
     shmem_quiet(); \
     CHECK(old == 9 && shmem_atomic_fetch_add(&word[1], 5, right) == 10); \
-    shmem_wait_until(&word[1], SHMEM_CMP_EQ, 15); \
+    CHECK(shmem_fadd(&word[1], 1, right) == 15); /* deprecated, yet programs use it on every type */ \
+    shmem_wait_until(&word[1], SHMEM_CMP_EQ, 16); \
     word[1] = (T)-1; \
     CHECK(shmem_test(&word[1], SHMEM_CMP_LT, 1) == ((T)-1 < 1)); \
     shmem_free(word); \
