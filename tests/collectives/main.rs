@@ -53,6 +53,23 @@ fn plain_values_are_reduced_gathered_and_broadcast() {
 }
 
 #[test]
+fn a_root_that_helps_copy_fills_each_members_own_range() {
+    const LEN: usize = 70_001;
+    in_job(&Launch::mapped(3), |world| {
+        let array = world.alloc::<u8>(LEN + 9)?;
+        for root in 0..3 {
+            let (mut want, range) =
+                (common::pattern(world.pe(), LEN + 9), 1 + world.pe()..1 + world.pe() + LEN);
+            array.view(..).copy_from(&want)?;
+            world.broadcast_in_place(array.view(range.clone()), root)?;
+            want[range].copy_from_slice(&common::pattern(root, LEN + 9)[1 + root..][..LEN]);
+            assert!(array.to_vec()? == want, "from root {root}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
     use oxshmem::raw::Reducer;
 

@@ -159,6 +159,30 @@ impl Turn<'_> {
         unsafe { self.context().get(to.local(), from, len, pe, Completion::Deferred) }
     }
 
+    /// Starts copying to any member's symmetric memory.
+    ///
+    /// # Safety
+    /// Both have `len` bytes.
+    pub(super) unsafe fn push(
+        &mut self,
+        to: Addr,
+        from: Buffer,
+        len: usize,
+        rank: usize,
+    ) -> Result<()> {
+        self.pending = true;
+        // SAFETY: the caller's promise, and the turn completes the transfer before it ends.
+        unsafe {
+            self.context().put(
+                self.rt.place(to),
+                from.local(),
+                len,
+                self.pe(rank),
+                Completion::Deferred,
+            )
+        }
+    }
+
     /// Copies to a member's area, and then sets its `stamp` to this round.
     ///
     /// # Safety

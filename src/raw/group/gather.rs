@@ -11,6 +11,9 @@ use super::round::{Merge, Turn};
 use super::{Group, total};
 use crate::raw::{Call, Tag};
 
+/// From this size a broadcast's root copies too, which is worth a round to find out whether it can.
+const ROOT_HELPS: usize = 32 << 10;
+
 impl Group<'_> {
     /// Collective: copies the `bytes` at `root`'s `source` to every member's `dest`.
     ///
@@ -35,7 +38,13 @@ impl Group<'_> {
         let piece = |rank: usize| if rank == root { 0..bytes } else { 0..0 };
         let (dest, source) = turn.buffers(dest, source)?;
         // SAFETY: the caller's promise.
-        unsafe { turn.gather(dest, source, bytes, bytes, piece) }
+        unsafe {
+            let large = bytes >= ROOT_HELPS && turn.is_one_node();
+            if large && turn.broadcast_together(dest, source, bytes, root)? {
+                return Ok(());
+            }
+            turn.gather(dest, source, bytes, bytes, piece)
+        }
     }
 
     /// Collective: joins the `bytes` at each member's `source` in every member's `dest`.
@@ -98,6 +107,43 @@ impl Group<'_> {
 }
 
 impl Turn<'_> {
+    /// A root whose source is its destination would stand idle, so it writes the end of each other
+    /// destination while their owners read the rest. Gives whether all buffers allowed that.
+    ///
+    /// # Safety
+    /// `dest` has `bytes`, and the group is on one node.
+    #[track_caller]
+    unsafe fn broadcast_together(
+        &mut self,
+        dest: Buffer,
+        source: Buffer,
+        bytes: usize,
+        root: usize,
+    ) -> Result<bool> {
+        let is_root = self.rank() == root;
+        let offer = dest.addr.filter(|_| !dest.gpu && (!is_root || dest.ptr == source.ptr));
+        if self.meet(offer.map_or(0, |addr| addr.0))?.least == 0 {
+            return Ok(false);
+        }
+        let split = (bytes - bytes / self.size()) / 64 * 64;
+        // SAFETY: every member has offered its `bytes`, and waits in the closing round.
+        unsafe {
+            if is_root {
+                for rank in self.rotation().skip(1) {
+                    self.push(
+                        Addr(self.value_of(rank)).after(split),
+                        dest.after(split),
+                        bytes - split,
+                        rank,
+                    )?;
+                }
+            } else {
+                self.pull(dest, Addr(self.value_of(root)), split, root)?;
+            }
+        }
+        self.close().map(|()| true)
+    }
+
     /// Fills the `all` bytes of `dest`. Each rank gives one `piece` of it, of at most `most` bytes,
     /// and those that are not empty ascend by rank.
     ///
