@@ -173,7 +173,7 @@ fn a_mapped_put_of_over_2_gib_ends_beyond_4_gib() {
         let heap = world.alloc::<u8>(2 * HALF + 2)?;
         let ends = |from: usize| [from, from + HALF - 1].map(|at| heap.view(..).load(at));
         if world.pe() == 0 {
-            heap.view(..HALF + 1).fill(7);
+            [0, 1, HALF - 2, HALF - 1, HALF].into_iter().for_each(|at| heap.view(..).store(at, 7));
             world.ctx()?.put(heap.view(HALF + 1..=2 * HALF), heap.view(..HALF), 1)?;
         }
         world.barrier()?;
