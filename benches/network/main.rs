@@ -37,8 +37,9 @@ const ROWS: &[(&str, &str, &[&str])] = &[
     ("an idle PE", "% of a core", &[]),
 ];
 
-/// Holds both MPIs to TCP on loopback.
-const TCP: [(&str, &str); 7] = [
+/// Holds both MPIs to TCP on loopback, with a core for each rank.
+const TCP: [(&str, &str); 8] = [
+    ("HYDRA_BINDING", "core"),
     ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_btl", "tcp,self"),
     ("OMPI_MCA_btl_tcp_if_include", "lo"),
