@@ -153,7 +153,7 @@ fn expand(table: &str) -> Text {
         for &ty in &family.types {
             text.entries.extend(family.entry_prototype(ty));
             for ctx in [false, true].into_iter().filter(|ctx| family.ctx || !ctx) {
-                *header += &(family.prototype("", ty, ctx) + ";\n");
+                *header += &(family.prototype("", ty, ctx) + " OXSHMEM_CALL_;\n");
                 text.profiling += &(family.prototype("p", ty, ctx) + ";\n");
                 text.stubs += &family.stub(ty, ctx);
             }
