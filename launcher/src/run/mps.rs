@@ -28,13 +28,19 @@ const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 const SYSTEM_DAEMON: &str = "/tmp/nvidia-mps/control";
 
 /// Starts the daemon, says so, and stops it when its input closes, which also happens if the launcher
-/// is killed. `$1` is the control program and `$2` the folder.
+/// is killed. It waits for the daemon to go, so that the next job finds the card free. `$1` is the
+/// control program and `$2` the folder.
 const GUARDIAN: &str = r#"trap '' HUP INT TERM PIPE
 if (trap - HUP INT TERM PIPE; exec "$1" -d) </dev/null >"$2/start.log" 2>&1; then
     echo started
     exec >/dev/null
     read -r _
+    read -r daemon <"$2/nvidia-cuda-mps-control.pid"
     echo 'quit -t 2' | timeout -s KILL 10 "$1"
+    for _ in $(seq 250); do
+        [ -e "/proc/${daemon:-none}/exe" ] || break
+        sleep 0.02
+    done
 else
     cat -- "$2/start.log"
 fi
