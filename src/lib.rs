@@ -40,6 +40,8 @@ mod heap;
 mod job;
 mod join;
 mod lock;
+#[cfg(doctest)]
+mod manual;
 mod memory;
 #[doc(hidden)]
 pub mod raw;

@@ -32,7 +32,8 @@ fn every_link_leads_to_a_file() {
 fn every_page_with_rust_is_a_documentation_test() {
     for page in pages() {
         let name = page.file_name().unwrap().to_str().unwrap();
-        let has_rust = std::fs::read_to_string(&page).unwrap().contains("```rust");
+        let text = std::fs::read_to_string(&page).unwrap();
+        let has_rust = text.lines().any(|line| line.starts_with("```rust") && !line.ends_with("ignore"));
         assert!(!has_rust || include_str!("../src/manual.rs").contains(name), "{name}");
     }
 }

@@ -1,0 +1,21 @@
+//! Makes the manual's Rust into documentation tests.
+
+macro_rules! pages {
+    ($($name:ident $path:literal)+) => {$(
+        #[doc = include_str!(concat!("../", $path))]
+        mod $name {}
+    )+};
+}
+
+pages! {
+    readme "README.md"
+    collectives "docs/collectives.md"
+    first_program "docs/first-program.md"
+    memory_model "docs/memory-model.md"
+}
+
+#[cfg(feature = "gpu")]
+pages! {
+    kernels "docs/kernels.md"
+    streams "docs/streams.md"
+}
