@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 fn pages() -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension() == Some("md".as_ref())).chain([root.join("README.md")]).collect()
+    docs.filter(|path| path.extension() == Some("md".as_ref()))
+        .chain([root.join("README.md")])
+        .collect()
 }
 
 #[test]
@@ -21,7 +23,9 @@ fn every_link_leads_to_a_file() {
     for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();
         let prose = text.split("```").step_by(2);
-        for link in prose.flat_map(|part| part.split("](").skip(1)).filter(|link| !link.starts_with("http")) {
+        for link in
+            prose.flat_map(|part| part.split("](").skip(1)).filter(|link| !link.starts_with("http"))
+        {
             let file = link.split(['#', ')']).next().unwrap();
             assert!(page.with_file_name("").join(file).exists(), "{page:?} links to {file}");
         }
@@ -33,7 +37,8 @@ fn every_page_with_rust_is_a_documentation_test() {
     for page in pages() {
         let name = page.file_name().unwrap().to_str().unwrap();
         let text = std::fs::read_to_string(&page).unwrap();
-        let has_rust = text.lines().any(|line| line.starts_with("```rust") && !line.ends_with("ignore"));
+        let has_rust =
+            text.lines().any(|line| line.starts_with("```rust") && !line.ends_with("ignore"));
         assert!(!has_rust || include_str!("../src/manual.rs").contains(name), "{name}");
     }
 }

@@ -70,8 +70,8 @@ impl Kernel<'_> {
         grid: Grid,
         arguments: impl Arguments,
     ) -> Result<()> {
-        // SAFETY: passed on to the caller.
         self.queue(stream, || {
+            // SAFETY: passed on to the caller.
             arguments.with(|list| unsafe { self.function.launch(&stream.raw, grid, list) })
         })
     }
@@ -87,8 +87,8 @@ impl Kernel<'_> {
         grid: Grid,
         arguments: impl Arguments,
     ) -> Result<()> {
-        // SAFETY: passed on to the caller.
         self.queue(stream, || {
+            // SAFETY: passed on to the caller.
             arguments.with(|list| unsafe { self.function.launch_resident(&stream.raw, grid, list) })
         })
     }

@@ -80,8 +80,8 @@ impl RawHeap {
         let state = &mut *self.state.lock();
         self.enter(rt, state, tag)?;
         let addr = self.place(rt, state, bytes, align, 0)?;
-        // SAFETY: the range was just placed in this PE's chunks.
         let filled = if zeroed {
+            // SAFETY: the range was just placed in this PE's chunks.
             unsafe { self.backing.zero(rt.local_address(addr), bytes) }
         } else {
             Ok(())
