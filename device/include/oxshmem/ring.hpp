@@ -36,26 +36,37 @@ OXSHMEM_OUTLINE void await_slot(State *state, u32 ring, u64 ticket) {
   });
 }
 
+OXSHMEM_INLINE void write_slot(State *state, u32 ring, u64 ticket, Command command) {
+  constexpr u64 top = u64(1) << 63;
+  if (ticket >= port::load_acquire(&state->rings[ring].consumed.word) + ring_slots)
+    port::far(await_slot)(state, ring, ticket);
+  u64 lap = ticket & ring_slots ? 0 : top;
+  u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
+  Ring *slots = &state->pinned->rings[ring];
+  u32 slot = ticket % ring_slots;
+  port::store_pair(&slots->tails[slot], {(command.a & ~top) | lap, (command.b & ~top) | lap});
+  port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
+}
+
 // Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
 OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
-  constexpr u64 top = u64(1) << 63;
   Wave all = Wave::active();
-  u64 ticket = 0;
-  // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
-  for (port::Mask left = all.lanes(); left;) {
-    bool mine = ring == port::shuffle(all.lanes(), ring, port::first_lane(left));
-    Wave lanes = all.where(mine);
-    left &= ~lanes.lanes();
-    if (!mine) continue;
-    ticket = take(&state->rings[ring].tickets.word, lanes);
-    if (ticket >= port::load_acquire(&state->rings[ring].consumed.word) + ring_slots)
-      port::far(await_slot)(state, ring, ticket);
-    u64 lap = ticket & ring_slots ? 0 : top;
-    u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
-    Ring *slots = &state->pinned->rings[ring];
-    u32 slot = ticket % ring_slots;
-    port::store_pair(&slots->tails[slot], {(command.a & ~top) | lap, (command.b & ~top) | lap});
-    port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
+  auto shares_ring = [&](port::Mask with_first_of) {
+    return ring == port::shuffle(all.lanes(), ring, port::first_lane(with_first_of));
+  };
+  u64 *tickets = &state->rings[ring].tickets.word, ticket = 0;
+  if constexpr (!port::lockstep) {
+    bool one_ring = all.where(shares_ring(all.lanes())).lanes() == all.lanes();
+    ticket = one_ring ? take(tickets, all) : port::fetch_add(tickets, u64(1));
+    write_slot(state, ring, ticket, command);
+  } else {
+    // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
+    for (port::Mask left = all.lanes(); left;) {
+      bool mine = shares_ring(left);
+      Wave lanes = all.where(mine);
+      left &= ~lanes.lanes();
+      if (mine) write_slot(state, ring, ticket = take(tickets, lanes), command);
+    }
   }
   return ticket;
 }

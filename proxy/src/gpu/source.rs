@@ -171,7 +171,14 @@ impl Source for Rings {
     }
 
     fn outstanding(&self) -> String {
-        let mut lines: Vec<_> = self.shared.waits().iter().map(ToString::to_string).collect();
+        const SHOWN: usize = 4;
+        let mut waits = self.shared.waits();
+        // A wait for the proxy is the result of something else, so the program's own come first.
+        waits.sort_by_key(|wait| wait.address == 0);
+        let mut lines: Vec<_> = waits.iter().take(SHOWN).map(ToString::to_string).collect();
+        if waits.len() > SHOWN {
+            lines.push(format!("at least {} more threads of kernels wait", waits.len() - SHOWN));
+        }
         if !self.pending.is_empty() {
             lines.push(format!("{} requests of kernels have no answer yet", self.pending.len()));
         }

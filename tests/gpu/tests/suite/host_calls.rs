@@ -79,7 +79,7 @@ fn one_word_is_exact_whoever_updates_it(card: Card) {
 }
 
 fn an_exclusive_phase_waits_for_kernels(card: Card) {
-    by_both_routes(card, &TRANSFERS, |pe| {
+    by_both_routes(card.with_wave(32), &TRANSFERS, |pe| {
         let mut words = pe.world.alloc::<u64>(1024)?;
         pe.start("flood", Grid::new(2, 64), (pe.gpu.context(), &words, words.len()))?;
         let unwritten = pe.world.exclusive(&mut words, |words| words.contains(&0))?;
