@@ -85,7 +85,7 @@ private:
 // The first 8 bytes at `at`, or all that are `left`. Both are multiples of `Align`.
 template <size_t Align> OXSHMEM_INLINE u64 read_word(const char *at, size_t left) {
   using Piece = typename Unsigned<Align>::type;
-  if (Align == 8 || (left >= 8 && u64(at) % 8 == 0)) return reinterpret_cast<const Alias<u64> *>(at)->word;
+  if ((Align == 8 && left) || (left >= 8 && u64(at) % 8 == 0)) return reinterpret_cast<const Alias<u64> *>(at)->word;
   u64 word = 0;
   OXSHMEM_UNROLL
   for (u32 i = 0; i < 8; i += Align)
@@ -95,7 +95,7 @@ template <size_t Align> OXSHMEM_INLINE u64 read_word(const char *at, size_t left
 
 template <size_t Align> OXSHMEM_INLINE void write_word(char *at, size_t left, u64 word) {
   using Piece = typename Unsigned<Align>::type;
-  if (Align == 8 || (left >= 8 && u64(at) % 8 == 0)) {
+  if ((Align == 8 && left) || (left >= 8 && u64(at) % 8 == 0)) {
     reinterpret_cast<Alias<u64> *>(at)->word = word;
     return;
   }

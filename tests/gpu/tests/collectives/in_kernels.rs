@@ -9,7 +9,10 @@ use oxshmem_harness::Launch;
 use crate::model::{Element, KINDS, Script};
 use crate::{in_jobs, prepared, shapes};
 
-static KERNELS: Image = include_kernels!("collectives");
+static TEAMS: Image = include_kernels!("teams");
+static IN_BLOCKS: Image = include_kernels!("block_lists");
+static IN_WAVES: Image = include_kernels!("wave_lists");
+static IN_THREADS: Image = include_kernels!("thread_lists");
 
 gpu_tests! {
     every_collective_at_every_scope,
@@ -21,7 +24,7 @@ gpu_tests! {
 /// Runs a list on each of `blocks` teams at once: the world, then random parts of it.
 fn lists<'j, T: Element>(
     (world, gpu): (&World<'j>, Gpu<'_, 'j>),
-    (kernel, op): (&str, Op),
+    (image, kernel, op): (&Image, &str, Op),
     (blocks, threads): (u32, [u32; 3]),
     len: usize,
     laps: usize,
@@ -55,7 +58,7 @@ fn lists<'j, T: Element>(
         .view(..)
         .copy_from(&Vec::from_iter(scripts.iter().flat_map(|script| script.before.clone())))?;
 
-    let (module, stream) = (gpu.load(&KERNELS)?, gpu.stream()?);
+    let (module, stream) = (gpu.load(image)?, gpu.stream()?);
     let arguments = (gpu.context(), &handles, &cases, kinds.len() as u32, &arenas, len, &failure);
     // SAFETY: these are the kernel's arguments, and they outlive it.
     unsafe {
@@ -80,23 +83,41 @@ fn every_collective_at_every_scope(card: Card) {
     let more = card.pick(&[(1, 1), (5, 5), (8, 4)][..], &[]);
     in_jobs(card, &[shapes(card), more].concat(), |world, gpu| {
         let laps = card.pick(if world.pes() < 5 { 3 } else { 1 }, 6);
-        lists::<f32>((world, gpu), ("sum_f32_in_blocks", Op::Sum), (2, [7, 5, 2]), 40_000, laps)?;
-        lists::<u8>((world, gpu), ("max_u8_in_waves", Op::Max), (2, [29, 1, 1]), 20_000, laps)?;
-        lists::<f16>((world, gpu), ("sum_f16_in_threads", Op::Sum), (2, [1, 1, 1]), 8_000, 1)
+        lists::<f32>(
+            (world, gpu),
+            (&IN_BLOCKS, "sum_f32_in_blocks", Op::Sum),
+            (2, [7, 5, 2]),
+            40_000,
+            laps,
+        )?;
+        lists::<u8>(
+            (world, gpu),
+            (&IN_WAVES, "max_u8_in_waves", Op::Max),
+            (2, [29, 1, 1]),
+            20_000,
+            laps,
+        )?;
+        lists::<f16>(
+            (world, gpu),
+            (&IN_THREADS, "sum_f16_in_threads", Op::Sum),
+            (2, [1, 1, 1]),
+            8_000,
+            1,
+        )
     });
 }
 
 fn blocks_on_many_teams_at_once(card: Card) {
     in_jobs(card, card.pick(&[(3, 3)], shapes(card)), |world, gpu| {
         let grid = card.pick((32, [8, 1, 1]), (64, [128, 1, 1]));
-        lists::<f32>((world, gpu), ("sum_f32_in_blocks", Op::Sum), grid, 12_000, 1)
+        lists::<f32>((world, gpu), (&IN_BLOCKS, "sum_f32_in_blocks", Op::Sum), grid, 12_000, 1)
     });
 }
 
 fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
     in_jobs(card, shapes(card), |_, gpu| {
         let (words, failure) = (gpu.alloc::<u64>(4 * 96)?, gpu.buffer::<u32>(1)?);
-        let (kernel, stream) = (gpu.load(&KERNELS)?.kernel("barriers")?, gpu.stream()?);
+        let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("barriers")?, gpu.stream()?);
         let arguments = (gpu.context(), &words, card.pick(20u32, 2000), &failure);
         // SAFETY: these are the kernel's arguments, and they outlive it.
         unsafe { kernel.launch(&stream, Grid::new(1, 96), arguments) }?;
@@ -127,7 +148,7 @@ fn misuse_ends_the_job_with_its_cause(card: Card) {
                         [fault.saturating_sub(2)];
                     let (root, room) =
                         (if fault == 0 { 2 } else { 1 }, if fault == 1 { 7usize } else { 8 });
-                    let (kernel, stream) = (gpu.load(&KERNELS)?.kernel("misuse")?, gpu.stream()?);
+                    let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("misuse")?, gpu.stream()?);
                     // SAFETY: the kernel checks these arguments before it uses them.
                     unsafe {
                         kernel.launch(

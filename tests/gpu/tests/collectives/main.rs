@@ -11,9 +11,15 @@ use oxshmem::{Result, World};
 use oxshmem_gpu_tests::Card;
 use oxshmem_harness::Launch;
 
+const SOURCES: [&str; 4] = [
+    "tests/gpu/kernels/block_lists.hip",
+    "tests/gpu/kernels/wave_lists.hip",
+    "tests/gpu/kernels/thread_lists.hip",
+    "tests/gpu/kernels/teams.hip",
+];
+
 fn prepared(card: Card, launch: Launch) -> Launch {
-    card.prepare(launch, &["tests/gpu/kernels/collectives.hip"])
-        .timeout(Duration::from_secs(card.pick(100, 25)))
+    card.prepare(launch, &SOURCES).timeout(Duration::from_secs(card.pick(100, 25)))
 }
 
 /// Runs `test` in a job of each shape: its PEs, and how many of them a node has.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use oxshmem::{Number, Op, bf16, f16};
 
-/// As in `collectives.hip`. Streams have those before `Collect`.
+/// As in `lists.hpp`. Streams have those before `Collect`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Barrier,
@@ -119,7 +119,7 @@ impl Case {
         Self { kind, dest, source, count, root: rng.usize(..pes), strides }
     }
 
-    /// As `collectives.hip` reads it.
+    /// As `lists.hpp` reads it.
     pub fn words(&self) -> [usize; 7] {
         let Self { kind, dest, source, count, root, strides } = self;
         [*kind as usize, dest.start, source.start, *count, *root, strides[0], strides[1]]

@@ -1,0 +1,39 @@
+// Barriers, and collectives with wrong arguments.
+#include <oxshmem.hpp>
+
+using namespace oxshmem;
+
+// Each round puts to the next PE, and expects the previous PE's put after the barrier. Then the team's
+// count of rounds jumps to each wipe, up to where the stamps of its first, long message come round again.
+extern "C" __global__ void __launch_bounds__(256) barriers(Context ctx, u64 *words, u32 rounds, u32 *failure) {
+  Block block;
+  Team world = team_world(ctx);
+  u64 me = world.my_pe(), pes = world.n_pes(), rank = block.rank(), size = block.size();
+  u64 *sums = words + 2 * size, *inputs = sums + size, first = *world.rounds_;
+  auto sum = [&](u64 value) {
+    inputs[rank] = value + me;
+    reduce(ctx, world, sums, inputs, size, Sum{}, block);
+    if (sums[rank] != pes * value + pes * (pes - 1) / 2) *failure = __LINE__;
+  };
+  if (translate_pe(world, me, world) != int(me) || translate_pe(world, pes, world) != -1) *failure = __LINE__;
+  sum(1);
+  for (u64 round = 1; round <= rounds; ++round) {
+    u64 *word = words + round % 2 * size + rank;
+    p(ctx, word, round, (me + 1) % pes);
+    barrier_all(ctx, block);
+    if (*word != round) *failure = __LINE__;
+  }
+  for (u64 goal = detail::wipe_period; goal <= 2 * detail::wipe_period; goal *= 2) {
+    detail::lead(block, [&] { *world.rounds_ = goal - 2 - *world.rounds_ % 2; });
+    u64 end = goal + (goal == detail::wipe_period ? 2 : first);
+    while (*world.rounds_ != end) sync_all(ctx, block);
+  }
+  // PE 0 is early, and would take what the others sent a cycle ago.
+  for (u64 start = port::nanoseconds(); me && port::nanoseconds() - start < 2'000'000;) port::spin();
+  sum(1000);
+}
+
+extern "C" __global__ void misuse(Context ctx, Team team, u64 *dest, u64 *source, size_t room, int root) {
+  broadcast(ctx, team, dest, source, 4, root);
+  collect(ctx, team, dest, room, source, 4);
+}
