@@ -70,7 +70,8 @@ impl Running {
                 .stdin(Stdio::null())
                 .stdout(share(&running.stdout))
                 .stderr(share(&running.stderr));
-            let child = command.process_group(0).spawn();
+            // SAFETY: the hook only calls `signal`, which is safe between `fork` and `exec`.
+            let child = unsafe { command.pre_exec(heed_signals) }.process_group(0).spawn();
             running.children.push(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
         }
         running
@@ -136,6 +137,15 @@ impl Drop for Running {
             }
         }
     }
+}
+
+/// Tests that run in a shell's background, or under `nohup`, inherit these signals as ignored.
+fn heed_signals() -> std::io::Result<()> {
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+        // SAFETY: the default action runs none of our code.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
 }
 
 fn log() -> File {

@@ -91,8 +91,8 @@ fn an_exclusive_phase_waits_for_kernels(card: Card) {
 fn pinned_and_registered_memory_serve_kernels(card: Card) {
     prepared(card, Launch::mapped(1)).run(body(&TRANSFERS, |pe| {
         let (words, pinned) = (pe.gpu.alloc::<u32>(1024)?, pe.gpu.pinned::<u32>(2)?);
-        let mut own = [0u32; 2];
-        // SAFETY: the vector outlives the registration.
+        let mut own = Box::new([0u32; 2]);
+        // SAFETY: the box outlives the registration.
         let registered = unsafe { pe.gpu.register(&raw mut own[..]) }?;
         for output in [pinned.device_ptr().addr(), registered.address()] {
             pe.run("pointers", Grid::new(1, 1), (pe.gpu.context(), &words, output))?;
