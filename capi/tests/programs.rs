@@ -199,7 +199,7 @@ fn host_calls_take_the_gpu_heap() {
 
 #[test]
 #[cfg(feature = "gpu")]
-#[ignore = "needs an NVIDIA GPU and nvcc"]
+#[ignore = "needs an NVIDIA GPU, nvcc and the build tree"]
 fn kernels_of_a_cuda_program_reach_other_pes_on_card() {
     let (program, lib) = (PREFIX.join("ring.cu.out"), PREFIX.join("lib"));
     let mut nvcc = Command::new(std::env::var_os("OXSHMEM_NVCC").unwrap_or("nvcc".into()));
