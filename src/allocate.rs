@@ -59,7 +59,7 @@ impl<'job, M: Memory> Heap<'_, 'job, M> {
     #[track_caller]
     pub fn resize<T: Pod>(&self, array: &mut Array<'job, T, M>, len: usize) -> Result<()> {
         let rt = self.world.runtime();
-        rt.check_same_job(&array.allocation.rt)?;
+        self.retire(&array.allocation)?;
         let addr = self.raw.resize(
             rt,
             array.allocation.addr,
@@ -75,10 +75,18 @@ impl<'job, M: Memory> Heap<'_, 'job, M> {
     #[track_caller]
     pub fn free<T: Pod>(&self, mut array: Array<'job, T, M>) -> Result<()> {
         let rt = self.world.runtime();
-        rt.check_same_job(&array.allocation.rt)?;
+        self.retire(&array.allocation)?;
         self.raw.free(rt, array.allocation.addr)?;
         array.allocation.heap = None;
         Ok(())
+    }
+
+    /// Prepares to give up an allocation's addresses, which queued GPU work may still name.
+    #[track_caller]
+    fn retire(&self, allocation: &Allocation) -> Result<()> {
+        let rt = self.world.runtime();
+        rt.check_same_job(&allocation.rt)?;
+        if rt.streams_are_busy() { rt.drain_gpu() } else { Ok(()) }
     }
 }
 

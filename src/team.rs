@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use oxshmem_core::Result;
@@ -21,9 +23,30 @@ use crate::raw::{Group, Runtime};
 /// members, and one member's bad argument is an error on all of them.
 pub struct Team<'job> {
     /// Borrows `rt`, so it drops first and is only ever lent for less than `'static`.
-    group: Group<'static>,
+    group: Held,
     pub(crate) rt: Arc<Runtime>,
     marker: PhantomData<(&'job (), Cell<()>)>,
+}
+
+/// Hides a group's reference from the compiler, which would take it to outlast any call that is given
+/// the team by value, even one that drops the runtime.
+struct Held(MaybeUninit<Group<'static>>);
+
+impl Deref for Held {
+    type Target = Group<'static>;
+
+    #[inline]
+    fn deref(&self) -> &Group<'static> {
+        // SAFETY: it is initialized from its making until its drop.
+        unsafe { self.0.assume_init_ref() }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // SAFETY: it is initialized, and not used again.
+        unsafe { self.0.assume_init_drop() }
+    }
 }
 
 impl Team<'_> {
@@ -35,7 +58,7 @@ impl Team<'_> {
     fn new(rt: &Arc<Runtime>, group: Group<'_>) -> Self {
         // SAFETY: the group borrows only the runtime, which the team keeps alive and in place.
         let group = unsafe { std::mem::transmute::<Group<'_>, Group<'static>>(group) };
-        Self { group, rt: Arc::clone(rt), marker: PhantomData }
+        Self { group: Held(MaybeUninit::new(group)), rt: Arc::clone(rt), marker: PhantomData }
     }
 
     /// The untyped layer, which is no part of the public interface.

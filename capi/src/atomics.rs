@@ -61,6 +61,12 @@ impl<'a> Aimed<'a> {
     #[inline(always)]
     unsafe fn defer(self, fetch: *mut u8) {
         let fetch = self.call.given(fetch, "fetch");
+        let (call, len) = (self.call, self.amo.width.bytes());
+        if crate::gpu::holds(call.job(), fetch) {
+            let old = self.fetch().to_le_bytes();
+            // SAFETY: the caller vouches for `fetch`, and `old` is at least as long.
+            return call.ok(unsafe { crate::gpu::store(call.job(), fetch, old.as_ptr(), len) });
+        }
         // SAFETY: `new` checked the word, and the caller vouches for `fetch`.
         self.call
             .ok(unsafe { self.ctx.fetch_atomic_deferred(self.word, self.amo, fetch, self.pe) });

@@ -37,6 +37,21 @@ pub fn holds(job: &Job, pointer: *const u8) -> bool {
     is_open(job) && ask(job, pointer)
 }
 
+/// Copies host memory to the caller's, which may be on the GPU.
+///
+/// # Safety
+/// Both ranges are valid for `len` bytes.
+pub unsafe fn store(job: &Job, to: *mut u8, from: *const u8, len: usize) -> Result<()> {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        match job.rt.gpu().filter(|_| holds(job, to)) {
+            Some(gpu) => return gpu.device.copy(to.addr(), from.addr(), len),
+            None => to.copy_from(from, len),
+        }
+    }
+    Ok(())
+}
+
 fn check_size<T>(size: usize) -> Result<()> {
     if size == size_of::<T>() {
         return Ok(());

@@ -25,6 +25,9 @@ fn initialize(call: &Call, source: impl FnOnce() -> Result<Source>) -> Result<()
     let mut depth = DEPTH.lock();
     if *depth == 0 {
         let options = Options { heap_limit: environment::heap_limit()?, ..Options::default() };
+        // A child forked before the start moves its variables now, while we have no threads. An error
+        // comes again when the job opens, on every PE.
+        _ = crate::globals::regions();
         let rt = Runtime::start(source()?, options)?;
         Job::open(rt.clone()).inspect_err(|error| rt.abandon(error))?;
         environment::greet(&rt);

@@ -22,6 +22,16 @@ pub fn holds(_: &Job, _: *const u8) -> bool {
     false
 }
 
+/// Copies host memory to the caller's, which may be on the GPU.
+///
+/// # Safety
+/// Both ranges are valid for `len` bytes.
+pub unsafe fn store(_: &Job, to: *mut u8, from: *const u8, len: usize) -> Result<()> {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { to.copy_from(from, len) };
+    Ok(())
+}
+
 entries! {
     fn oxs_gpu_get_context(_context: *mut u8, _size: usize, call: &Call) -> c_int {
         call.status(heap(call.job()).map(drop))

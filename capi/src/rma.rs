@@ -50,7 +50,7 @@ macro_rules! transfers {
                     unsafe {
                         match job.source(call, source, len) {
                             Some(from) => call.ok(ctx.get(to, from, len, pe, $when)),
-                            None => dest.copy_from(source, len),
+                            None => call.ok(crate::gpu::store(job, dest, source, len)),
                         }
                     }
                 }
@@ -171,7 +171,7 @@ entries! {
         unsafe {
             match from {
                 Some(from) => call.ok(ctx.get_strided(dest, from.after(before).addr, shape, pe)),
-                None => (0..nblocks as isize).for_each(|i| dest.ptr.offset(i * shape.local).copy_from(source.offset(i * shape.remote), shape.block)),
+                None => (0..nblocks as isize).for_each(|i| call.ok(crate::gpu::store(job, dest.ptr.offset(i * shape.local), source.offset(i * shape.remote), shape.block))),
             }
         }
     }

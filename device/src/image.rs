@@ -27,16 +27,23 @@ pub struct Image {
 /// ```
 #[macro_export]
 macro_rules! include_kernels {
-    ($name:literal) => {
-        $crate::Image::new($name, include!(concat!(env!("OUT_DIR"), "/oxshmem/", $name, ".rs")))
-    };
+    ($name:literal) => {{
+        let name = $name;
+        let built: (&[(&str, &[u8])], &[&str]) =
+            include!(concat!(env!("OUT_DIR"), "/oxshmem/", $name, ".rs"));
+        // SAFETY: the build script wrote that file from the compilers' own output.
+        unsafe { $crate::Image::new(name, built) }
+    }};
 }
 
 impl Image {
     /// Takes what the build script wrote: each target's code, and why other targets have none.
+    ///
+    /// # Safety
+    /// Each code is a whole object for its target: drivers read it with no length.
     #[doc(hidden)]
     #[allow(clippy::type_complexity)]
-    pub const fn new(
+    pub const unsafe fn new(
         name: &'static str,
         built: (&'static [(&'static str, &'static [u8])], &'static [&'static str]),
     ) -> Self {

@@ -69,9 +69,10 @@ impl Shared {
 
     #[cold]
     pub fn fail(&self, error: Error) {
-        self.lock().ended = true;
         Network::abandon();
+        // First, or other threads would get errors and take back buffers that are still in use.
         (self.fatal)(error);
+        self.lock().ended = true;
     }
 }
 
@@ -197,7 +198,10 @@ impl Proxy {
     /// on memory that the caller is about to take back.
     #[cold]
     fn fail_if_broken(&self, error: &Error) {
-        if matches!(error.kind(), ErrorKind::Transport | ErrorKind::Gpu | ErrorKind::Unavailable) {
+        if matches!(
+            error.kind(),
+            ErrorKind::Transport | ErrorKind::Gpu | ErrorKind::Unavailable | ErrorKind::OutOfMemory
+        ) {
             self.shared.fail(error.clone());
         }
     }
@@ -345,15 +349,21 @@ impl Proxy {
         engine.ended = true;
         let attached = (std::mem::take(&mut engine.sources), engine.io.gpu.take());
         drop(engine);
-        drop(attached);
+        if self.lends_memory() {
+            std::mem::forget(attached);
+        }
+    }
+
+    /// Whether MPI may still use the segments and the engine's buffers, as it may without a shutdown.
+    pub fn lends_memory(&self) -> bool {
+        self.shared.lock().io.links.far.is_some()
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.stop();
-        if self.shared.lock().io.links.far.is_some() {
-            // Without a shutdown, MPI may still use the engine's buffers.
+        if self.lends_memory() {
             std::mem::forget(self.shared.clone());
         }
     }

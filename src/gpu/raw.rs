@@ -165,6 +165,11 @@ impl Runtime {
         self.settle_kernels()
     }
 
+    /// Whether a stream that the library made or was lent has work queued.
+    pub(crate) fn streams_are_busy(&self) -> bool {
+        self.gpu().is_some_and(|gpu| gpu.streams.lock().iter().any(|stream| is_busy(stream)))
+    }
+
     /// Ends every thread of a kernel that waits in a call of ours, since the job has failed.
     pub fn stop_kernels(&self) {
         if let Some(gpu) = self.gpu() {

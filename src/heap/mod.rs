@@ -38,6 +38,8 @@ struct State {
     used: usize,
     /// `None` once the heap is closed.
     space: Option<Space>,
+    /// This PE's own memory after that, which a handle that outlives the job may still name.
+    closed: Option<Space>,
 }
 
 /// One PE's side of a heap. All PEs keep the same books.
@@ -63,7 +65,7 @@ impl Drop for RawHeap {
 impl RawHeap {
     pub(crate) fn open(rt: &Runtime, backing: Box<dyn Backing>) -> Result<Self> {
         let space = Some(Space::open(rt, &*backing)?);
-        let state = Mutex::new(State { free: Allocator::default(), used: 0, space });
+        let state = Mutex::new(State { free: Allocator::default(), used: 0, space, closed: None });
         Ok(Self { state, live: RwLock::default(), released: Mutex::default(), backing })
     }
 
@@ -158,7 +160,9 @@ impl RawHeap {
         let mut space = self.state.lock().space.take();
         space.iter_mut().for_each(Space::drop_imports);
         let unmapped = rt.node.exchange(&Default::default(), |_, _| Ok(()));
-        unmapped.inspect_err(|_| self.state.lock().space = space)
+        let state = &mut *self.state.lock();
+        *(if unmapped.is_ok() { &mut state.closed } else { &mut state.space }) = space;
+        unmapped
     }
 
     fn tag(&self, call: Call, a: u64, b: u64) -> Tag {
@@ -206,7 +210,11 @@ impl RawHeap {
     #[track_caller]
     fn enter(&self, rt: &Runtime, state: &mut State, tag: Tag) -> Result<()> {
         // Taken first: what another thread releases later may still have traffic on its way.
-        let released = self.released.lock().clone();
+        let mut released = self.released.lock().clone();
+        if !released.is_empty() && rt.streams_are_busy() {
+            // Queued operations may still name these, so they wait for a later call.
+            released.clear();
+        }
         rt.quiet_all()?;
         let digests =
             rt.world().meet(tag, if released.is_empty() { 0 } else { hash(&released) | 1 })?;

@@ -5,6 +5,7 @@
 
 use std::os::fd::AsFd;
 use std::ptr::with_exposed_provenance_mut as pointer;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use oxshmem_core::backing::Handle;
@@ -35,7 +36,7 @@ struct Header {
 /// The node's shared state, mapped.
 #[derive(Debug)]
 pub struct Control {
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
     pes: usize,
     /// One PE's status page and team areas.
     segment_bytes: usize,
@@ -54,7 +55,7 @@ impl Control {
             file.fd.ok_or_else(|| error!(Launch, "the node's first PE sent no shared memory"))?;
         let control = Self {
             // SAFETY: the kernel picks the address.
-            mapping: unsafe { Mapping::shared(file.as_fd(), bytes, None) }?,
+            mapping: Arc::new(unsafe { Mapping::shared(file.as_fd(), bytes, None) }?),
             pes,
             segment_bytes,
         };
@@ -78,6 +79,11 @@ impl Control {
     fn header(&self) -> &Header {
         // SAFETY: the first page is zeroed, aligned, and only ever used as these atomics.
         unsafe { &*pointer(self.mapping.start()) }
+    }
+
+    /// Keeps the segment mapped until the process ends.
+    pub(super) fn leak(&self) {
+        std::mem::forget(Arc::clone(&self.mapping));
     }
 
     pub(crate) fn mailboxes(&self) -> Vec<usize> {

@@ -17,5 +17,9 @@ impl Runtime {
         Ok(())
     }
 
+    pub(crate) fn streams_are_busy(&self) -> bool {
+        false
+    }
+
     pub(crate) fn stop_kernels(&self) {}
 }

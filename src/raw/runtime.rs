@@ -60,6 +60,16 @@ pub struct Runtime {
     pub(super) teams: Teams,
 }
 
+impl Drop for Runtime {
+    /// After a failure across nodes, MPI may still hold receives and windows on this memory.
+    fn drop(&mut self) {
+        if self.proxy.lends_memory() {
+            std::mem::forget(self.host.take());
+            self.control.leak();
+        }
+    }
+}
+
 impl Runtime {
     /// Collective: joins a job.
     #[track_caller]

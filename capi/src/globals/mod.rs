@@ -12,6 +12,7 @@ use oxshmem_core::error;
 
 pub use image::Image;
 use remap::Region;
+pub use remap::regions;
 
 /// Collective: adds a segment for each region of variables, and gives them with the mappings that they
 /// need. PEs that run programs of different shapes get none.

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -29,9 +30,12 @@ pub struct Region {
 /// `None` until the variables are shared, and in a forked child.
 static REGIONS: Mutex<Option<&'static [Region]>> = Mutex::new(None);
 
+type Snapshot = (Range<usize>, Option<*mut c_void>);
+
 thread_local! {
     /// For each region, the private copy that a fork by this thread hands to its child.
-    static SNAPSHOTS: Cell<Vec<(Range<usize>, Option<*mut c_void>)>> = const { Cell::new(Vec::new()) };
+    /// It has no destructor, so it is still there for a fork from an exit handler.
+    static SNAPSHOTS: ManuallyDrop<Cell<Vec<Snapshot>>> = const { ManuallyDrop::new(Cell::new(Vec::new())) };
 }
 
 /// A thread that runs during the move loses its writes, so it happens before the program's own
@@ -154,20 +158,20 @@ impl Region {
 /// The child cannot take the copy itself: it would see what the parent writes meanwhile.
 extern "C" fn before_fork() {
     let regions = REGIONS.lock().unwrap_or_default();
-    _ = SNAPSHOTS.try_with(|all| {
+    SNAPSHOTS.with(|all| {
         all.set(regions.iter().map(|region| (region.pages.clone(), region.snapshot())).collect())
     });
 }
 
 extern "C" fn in_parent() {
-    for (pages, copy) in SNAPSHOTS.try_with(Cell::take).unwrap_or_default() {
+    for (pages, copy) in SNAPSHOTS.with(|all| all.take()) {
         // SAFETY: the copy is this thread's, and the child has its own by now.
         _ = copy.map(|copy| unsafe { munmap(copy, pages.len()) });
     }
 }
 
 extern "C" fn in_child() {
-    for (pages, copy) in SNAPSHOTS.try_with(Cell::take).unwrap_or_default() {
+    for (pages, copy) in SNAPSHOTS.with(|all| all.take()) {
         let len = pages.len();
         let install = |copy| {
             // SAFETY: the copy holds what the pages held at the fork, and this is the only thread.

@@ -72,6 +72,16 @@ impl Network {
         }
         // SAFETY: MPI is running, and the caller vouches for `comm`.
         unsafe {
+            // Any thread may ask these two, whatever the level.
+            let (mut level, mut is_main) = (0, 0);
+            call!(MPI_Query_thread(&mut level))?;
+            call!(MPI_Is_thread_main(&mut is_main))?;
+            if level < ffi::RSMPI_THREAD_MULTIPLE && is_main == 0 {
+                return Err(error!(
+                    Launch,
+                    "join on the thread that started MPI, or start it with MPI_THREAD_MULTIPLE"
+                ));
+            }
             let (mut copy, mut inter, mut rank, mut size) = (ffi::RSMPI_COMM_NULL, 0, 0, 0);
             if comm != copy {
                 call!(MPI_Comm_test_inter(comm, &mut inter))?;
