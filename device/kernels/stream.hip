@@ -9,7 +9,6 @@ namespace {
 
 // Numbered as in `src/gpu/ordered`.
 enum class Element : u8 { I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64 };
-enum class Operation : u8 { Sum, Prod, Min, Max, And, Or, Xor };
 
 template <class T> OXSHMEM_INLINE u64 pick(Operation operation, u64 a, u64 b) {
   return operation == Operation::Min ? Packed<T, Min>{}(a, b) : Packed<T, Max>{}(a, b);
@@ -48,6 +47,7 @@ struct Chosen {
   Element element;
   Operation operation;
 
+  OXSHMEM_INLINE u64 form() const { return u64(operation) << 8 | u8(element); }
   OXSHMEM_INLINE u64 identities() const { return identity; }
   OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
     if (element == Element::F32 && operation == Operation::Sum) return Packed<float, Sum>{}(a, b);
@@ -113,25 +113,29 @@ oxshmem_reduce(Context ctx, Team team, Reduction job, Chosen op) {
   reduce(ctx, team, job, op, Block{});
 }
 
-// A long collective is three kernels: a meeting, one of these on many blocks, and a meeting. No block
-// waits for another, so they need not all be resident.
+// `total`, unless null, gets the number of elements that came.
+extern "C" __global__ void __launch_bounds__(1024)
+oxshmem_gather_varying(Context ctx, Team team, Varying job, size_t *total) {
+  size_t count = gather_varying<1>(ctx, team, job, Block{});
+  if (total && Block{}.rank() == 0) *total = count;
+}
+
+extern "C" __global__ void __launch_bounds__(1024)
+oxshmem_gather_strided(Context ctx, Team team, Strided job) {
+  if ((u64(job.dest) | u64(job.source) | job.element) % 4)
+    gather_strided<1>(ctx, team, job, Block{});
+  else
+    gather_strided<4>(ctx, team, job, Block{});
+}
+
+// Where every copy is mapped, a long collective is three kernels: a meeting, one of these on many blocks,
+// and a meeting. No block waits for another, so they need not all be resident.
 extern "C" __global__ void __launch_bounds__(512)
 oxshmem_gather_copies(Context ctx, Team team, Gather job) {
-  if (ctx.remote_ && Grid{}.block()) return;
-  Copies sources = job.sources(ctx, team, Grid{}.rank() == 0);
-  if (ctx.remote_)
-    gather_copies<1>(ctx, team, job, sources, Block{});
-  else
-    gather_copies<1>(ctx, team, job, sources, Grid{});
+  gather_copies<1>(ctx, team, job, job.dests(ctx, team, false), job.sources(ctx, team, false), Grid{});
 }
 
 extern "C" __global__ void __launch_bounds__(512)
 oxshmem_reduce_slice(Context ctx, Team team, Reduction job, Chosen op) {
-  if (ctx.remote_ && Grid{}.block()) return;
-  bool reports = Grid{}.rank() == 0;
-  Copies dests = job.dests(ctx, reports), sources = job.sources(ctx, team, reports);
-  if (ctx.remote_)
-    reduce_slice(ctx, team, job, dests, sources, op, Block{});
-  else
-    reduce_slice(ctx, team, job, dests, sources, op, Grid{});
+  reduce_slice(ctx, team, job, job.dests(ctx, false), job.sources(ctx, team, false), op, Grid{});
 }

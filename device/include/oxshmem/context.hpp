@@ -17,7 +17,7 @@ struct Context {
   int first_;
   u32 near_;
   u32 remote_; // whether the GPU heap of some PE is reached through the proxy
-  u32 unused_;
+  u32 checked_;
   u64 heap_, backed_;
   i64 stride_;
   detail::State *state_;

@@ -1,6 +1,6 @@
-// Collectives that move data. `dest` and `source` are the same addresses of the GPU heap on every
-// member, and do not overlap. Each member fills its own `dest`, so nobody need be ready beforehand; on
-// return `dest` is complete and `source` may be changed.
+// Collectives that move data. `dest` and `source` are the same symmetric addresses on every member, and
+// do not overlap. Each member fills its own `dest`, so nobody need be ready beforehand; on return `dest`
+// is complete and `source` may be changed.
 #ifndef OXSHMEM_GATHER_HPP
 #define OXSHMEM_GATHER_HPP
 
@@ -9,14 +9,32 @@
 namespace oxshmem {
 namespace detail {
 
-// Starts reading `bytes` at `from` on `pe`. `settle` completes it.
+// Copies to this PE's host heap, by way of the team's staging area unless `from` is mapped.
+template <class Scope>
+OXSHMEM_INLINE void relay(const Context &ctx, const Team &team, Route to, Route from, size_t bytes, int pe,
+                          Scope scope) {
+  OXSHMEM_NO_UNROLL
+  for (size_t at = 0, piece; at < bytes; at += piece) {
+    piece = least<size_t>(bytes - at, team.piece_ * u32(team.size_));
+    char *held = from.mapped() ? from.pointer<char>() + at : team.staging_;
+    if (!from.mapped()) offload<blocking_get>(ctx, from.after(at), held, piece, pe, scope);
+    scope.sync();
+    offload<blocking_put>(ctx, to.after(at), held, piece, ctx.pe_, scope);
+    scope.sync();
+  }
+}
+
+// Starts reading `bytes` at `from` on `pe` into this PE's `to`. `settle` completes it.
 template <size_t Align, class Scope>
-OXSHMEM_INLINE void fetch(const Context &ctx, char *to, Route from, size_t bytes, int pe, Scope scope) {
-  if (!bytes || from.bits == u64(to)) return;
-  if (from.mapped())
-    copy<Align>(to, from.pointer<char>(), bytes, scope);
+OXSHMEM_INLINE void fetch(const Context &ctx, const Team &team, Route to, Route from, size_t bytes, int pe,
+                          Scope scope) {
+  if (!bytes || (from.bits == to.bits && pe == ctx.pe_)) return;
+  if (is_grid<Scope> || (from.mapped() && to.mapped()))
+    copy<Align>(to.pointer<char>(), from.pointer<char>(), bytes, scope);
+  else if (to.mapped())
+    offload<0>(ctx, from, to.pointer<char>(), bytes, pe, together(scope));
   else
-    offload<0>(ctx, from, to, bytes, pe, scope);
+    relay(ctx, team, to, from, bytes, pe, together(scope));
 }
 
 // A broadcast, an fcollect or an alltoall: parts of `bytes` each.
@@ -31,11 +49,10 @@ struct Gather {
   OXSHMEM_INLINE size_t read_at(u32 receiver) const { return call == Call::Alltoall ? receiver * bytes : 0; }
   OXSHMEM_INLINE size_t write_at(u32 giver) const { return call == Call::Broadcast ? 0 : giver * bytes; }
 
-  // Checks the arguments, and gives the sources.
+  OXSHMEM_INLINE Copies dests(const Context &ctx, const Team &team, bool reports) const {
+    return {ctx, call, dest, call == Call::Broadcast ? bytes : for_all(team, bytes), reports};
+  }
   OXSHMEM_INLINE Copies sources(const Context &ctx, const Team &team, bool reports) const {
-    if (call == Call::Broadcast && u32(root) >= u32(team.size_) && team.size_ > 0)
-      port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::Root, root, team.size_);
-    Copies(ctx, call, dest, call == Call::Broadcast ? bytes : for_all(team, bytes), reports);
     return {ctx, call, source, call == Call::Alltoall ? for_all(team, bytes) : bytes, reports};
   }
 };
@@ -66,42 +83,64 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   round.end();
 }
 
-// The part of a long gather that lies between its two meetings.
+// The part of a long gather that lies between its two meetings. A `Grid` needs every copy mapped.
 template <size_t Align, class Scope>
-OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather job, Copies sources,
-                                  Scope scope) {
+OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather job, Copies dests,
+                                  Copies sources, Scope scope) {
+  Route own = dests.on(ctx, ctx.pe_);
   OXSHMEM_NO_UNROLL
   for (u32 step = 0; step < u32(team.size_); ++step) {
     u32 member = after_me(team, step);
     if (!job.gives(member)) continue;
     int pe = team.world_pe(member);
-    char *to = static_cast<char *>(job.dest) + job.write_at(member);
-    fetch<Align>(ctx, to, sources.on(ctx, pe).after(job.read_at(team.rank_)), job.bytes, pe, scope);
+    Route from = sources.on(ctx, pe).after(job.read_at(team.rank_));
+    fetch<Align>(ctx, team, own.after(job.write_at(member)), from, job.bytes, pe, scope);
   }
-  settle(ctx, scope);
 }
 
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Scope scope) {
-  Copies sources = job.sources(ctx, team, scope.rank() == 0);
-  if (fits_cells<Scope>(team, job.bytes)) return gather_in_cells<Align>(ctx, team, job, scope);
+  if (job.call == Call::Broadcast && u32(job.root) >= u32(team.size_) && team.size_ > 0)
+    port::far(refuse)(ctx.state_, ctx.ring_, job.call, Refusal::Root, job.root, team.size_, 0);
+  bool reports = scope.rank() == 0;
+  Copies dests = job.dests(ctx, team, reports), sources = job.sources(ctx, team, reports);
+  agree(ctx, team, job.call, {job.bytes, 0, u64(job.root), dests.address, sources.address}, scope);
+  if (fits_cells<Scope>(team, job.bytes) && !dests.on_host(ctx) && !sources.on_host(ctx))
+    return gather_in_cells<Align>(ctx, team, job, scope);
   meet(ctx, team, job.call, true, scope);
-  gather_copies<Align>(ctx, team, job, sources, scope);
+  gather_copies<Align>(ctx, team, job, dests, sources, scope);
+  settle(ctx, scope);
   meet(ctx, team, job.call, false, scope);
 }
 
-// A gather whose parts differ: `part(member)`, called in rising order by every thread, gives the start
-// and the count of what that member is to read here. Gives how many elements came.
-template <class T, class Part, class Scope>
-OXSHMEM_INLINE size_t gather_parts(const Context &ctx, const Team &team, Call call, T *dest, size_t room,
-                                   size_t *counts, const T *source, Part part, Scope scope) {
+// A collect or an alltoallv. `dest` has `room` elements of `element` bytes, and `source` has `count`.
+// A collect gives everyone all of them, and an alltoallv gives each member the next `counts[member]`.
+struct Varying {
+  void *dest;
+  const void *source;
+  size_t element, room, count;
+  const size_t *counts;
+  size_t *received;
+
+  OXSHMEM_INLINE Call call() const { return counts ? Call::Alltoall : Call::Collect; }
+  OXSHMEM_INLINE size_t bytes(size_t elements) const { return elements >> offset_bits ? ~size_t(0) : elements * element; }
+};
+
+// Gives how many elements came.
+template <size_t Align, class Scope>
+OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varying job, Scope scope) {
+  Call call = job.call();
+  agree(ctx, team, call, {0, job.element << 8 | 1, 0, 0, 0}, scope);
   Round<Scope> round(ctx, team, call, scope);
   u32 me = team.rank_, size = team.size_;
-  Pair own = {};
+  // The start and the count of what a member is to read here.
+  Pair own = {}, its = {};
   if (scope.rank() < size) port::release();
   OXSHMEM_NO_UNROLL
   for (u32 member = 0; member < size; ++member) {
-    Pair its = part(member);
+    its = job.counts ? Pair{its.low + its.high, job.counts[member]} : Pair{0, job.count};
+    if (its.high > job.count - its.low)
+      port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::ShortSource, its.low + its.high, job.count, 0);
     if (member == me)
       own = its;
     else if (member % scope.size() == scope.rank())
@@ -114,19 +153,47 @@ OXSHMEM_INLINE size_t gather_parts(const Context &ctx, const Team &team, Call ca
   OXSHMEM_NO_UNROLL
   for (u32 member = 0; member < size; ++member) {
     size_t start = member == me ? own.low : round.receive(member, 0);
-    size_t count = member == me ? own.high : round.receive(member, 1), bytes = bytes_of<T>(count);
-    if (count > room - total)
-      port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::TooShort, total + count, room);
+    size_t count = member == me ? own.high : round.receive(member, 1), bytes = job.bytes(count);
+    if (count > job.room - total)
+      port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::ShortDest, total + count, job.room, 0);
     int pe = team.world_pe(member);
-    Copies to(ctx, call, dest + total, bytes, scope.rank() == 0);
-    Copies from(ctx, call, source + start, bytes, scope.rank() == 0);
-    fetch<align_of<T>>(ctx, to.own, from.on(ctx, pe), bytes, pe, scope);
-    if (counts && scope.rank() == 0) counts[member] = count;
+    Copies to(ctx, call, static_cast<char *>(job.dest) + total * job.element, bytes, scope.rank() == 0);
+    Copies from(ctx, call, static_cast<const char *>(job.source) + start * job.element, bytes, scope.rank() == 0);
+    fetch<Align>(ctx, team, to.on(ctx, ctx.pe_), from.on(ctx, pe), bytes, pe, scope);
+    if (job.received && scope.rank() == 0) job.received[member] = count;
     total += count;
   }
   settle(ctx, scope);
   meet(ctx, team, call, false, scope);
   return total;
+}
+
+// An alltoall of `count` elements of `element` bytes for each member. The strides are in bytes.
+struct Strided {
+  char *dest;
+  const char *source;
+  size_t element, count;
+  i64 dest_stride, source_stride;
+};
+
+// Each thread moves whole elements, in pieces of `Align` bytes.
+template <size_t Align, class Scope>
+OXSHMEM_INLINE void gather_strided(const Context &ctx, const Team &team, Strided job, Scope scope) {
+  using Piece = typename Unsigned<Align>::type;
+  constexpr Call call = Call::Alltoall;
+  agree(ctx, team, call, {job.count * job.element, u64(job.source_stride) << 8 | 2, 0, 0, 0}, scope);
+  meet(ctx, team, call, true, scope);
+  OXSHMEM_NO_UNROLL
+  for (size_t i = scope.rank(); i < job.count * u32(team.size_); i += scope.size()) {
+    size_t member = i / job.count, mine = team.rank_ * job.count + i % job.count;
+    int pe = team.world_pe(member);
+    Route to = route(ctx, call, job.dest + i64(i) * job.dest_stride, job.element, ctx.pe_);
+    Route from = route(ctx, call, job.source + i64(mine) * job.source_stride, job.element, pe);
+    OXSHMEM_NO_UNROLL
+    for (size_t at = 0; at < job.element; at += Align)
+      write(ctx, to.after(at), read<Piece>(ctx, from.after(at), pe, false), ctx.pe_);
+  }
+  meet(ctx, team, call, false, scope);
 }
 
 } // namespace detail
@@ -153,8 +220,7 @@ template <class T, class Scope = Thread>
 OXSHMEM_INLINE size_t collect(const Context &ctx, const Team &team, T *dest, size_t room,
                               const T *source, size_t count, Scope scope = {}) {
   using namespace detail;
-  auto part = [&](u32) { return Pair{0, count}; };
-  return gather_parts(ctx, team, Call::Collect, dest, room, nullptr, source, part, scope);
+  return gather_varying<align_of<T>>(ctx, team, {dest, source, sizeof(T), room, count, nullptr, nullptr}, scope);
 }
 
 /// Part `j` of member `i`'s `source` becomes part `i` of member `j`'s `dest`. Each has `count` elements.
@@ -170,16 +236,10 @@ template <class T, class Scope = Thread>
 OXSHMEM_INLINE void alltoalls(const Context &ctx, const Team &team, T *dest, const T *source,
                               i64 dest_stride, i64 source_stride, size_t count, Scope scope = {}) {
   using namespace detail;
-  meet(ctx, team, Call::Alltoall, true, scope);
-  OXSHMEM_NO_UNROLL
-  for (u32 step = 0; step < u32(team.size_); ++step) {
-    u32 member = after_me(team, step);
-    T *to = dest + i64(member * count) * dest_stride;
-    const T *from = source + i64(team.rank_ * count) * source_stride;
-    if (count) Copies(ctx, Call::Alltoall, to + i64(count - 1) * dest_stride, sizeof(T), scope.rank() == 0);
-    iget(ctx, to, from, dest_stride, source_stride, count, team.world_pe(member), scope);
-  }
-  meet(ctx, team, Call::Alltoall, false, scope);
+  constexpr i64 size = sizeof(T);
+  Strided job{reinterpret_cast<char *>(dest), reinterpret_cast<const char *>(source), sizeof(T), count,
+              dest_stride * size, source_stride * size};
+  gather_strided<align_of<T>>(ctx, team, job, scope);
 }
 
 /// An `alltoall` in which member `j` is given `counts[j]` elements. The parts are packed in the team's
@@ -190,13 +250,8 @@ OXSHMEM_INLINE size_t alltoallv(const Context &ctx, const Team &team, T *dest, s
                                 size_t *received, const T *source, const size_t *counts,
                                 Scope scope = {}) {
   using namespace detail;
-  size_t end = 0;
-  auto part = [&](u32 member) {
-    size_t start = end;
-    end += counts[member];
-    return Pair{start, end - start};
-  };
-  return gather_parts(ctx, team, Call::Alltoall, dest, room, received, source, part, scope);
+  Varying job{dest, source, sizeof(T), room, ~size_t(0), counts, received};
+  return gather_varying<align_of<T>>(ctx, team, job, scope);
 }
 
 } // namespace oxshmem

@@ -29,10 +29,14 @@ struct bf16 {
   u16 bits;
 
   bf16() = default;
+#if __CUDA_ARCH__ >= 800
+  OXSHMEM_INLINE bf16(float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+#else
   OXSHMEM_INLINE bf16(float value) {
     u32 wide = detail::bit_cast<u32>(value);
     bits = value != value ? wide >> 16 | 0x40 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   }
+#endif
   OXSHMEM_INLINE operator float() const { return detail::bit_cast<float>(u32(bits) << 16); }
 };
 
@@ -45,13 +49,18 @@ template <class T> constexpr bool is_integer<T, decltype(void(T() % T()))> = tru
 template <class T, bool = is_integer<T>> struct Wrapping { using type = T; };
 template <class T> struct Wrapping<T, true> { using type = decltype(Bits<T>() + 0u); };
 
+// Numbered as `Op` in Rust.
+enum class Operation : u8 { Sum, Prod, Min, Max, And, Or, Xor, Other };
+template <class Op> constexpr Operation operation = Operation::Other;
+
 } // namespace detail
 
 #define OXSHMEM_OPERATOR(Name, result)                                                             \
   struct Name {                                                                                    \
     template <class T, class W = typename detail::Wrapping<T>::type>                               \
     OXSHMEM_INLINE T operator()(T a, T b) const { return T(result); }                              \
-  };
+  };                                                                                               \
+  template <> inline constexpr detail::Operation detail::operation<Name> = detail::Operation::Name;
 /// What a reduction or a scan can apply; any other function of two elements will do as well. Integers
 /// wrap, and in `Min` and `Max` a NaN loses to any number.
 OXSHMEM_OPERATOR(Sum, W(a) + W(b))
@@ -87,6 +96,8 @@ template <class T, class Op> struct Packed {
   static constexpr size_t align = alignof(T);
   Op op;
 
+  // Differs between operations, between sizes, and between integers and the rest.
+  OXSHMEM_INLINE u64 form() const { return u64(operation<Op>) << 8 | is_integer<T> << 7 | sizeof(T); }
   OXSHMEM_INLINE u64 identities() const { return ~u64(0) / Bits<T>(-1) * identity<T>(op); }
   OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
     u64 result = 0;

@@ -1,6 +1,6 @@
 // Reductions and scans. Elements are combined in the team's order by every algorithm, so the result has
-// the same bits on every member and in every run. `dest` and `source` are the same addresses of the GPU
-// heap on every member; on return `dest` is complete and `source` may be changed.
+// the same bits on every member and in every run. `dest` and `source` are the same symmetric addresses
+// on every member; on return `dest` is complete and `source` may be changed.
 #ifndef OXSHMEM_REDUCE_HPP
 #define OXSHMEM_REDUCE_HPP
 
@@ -120,8 +120,8 @@ OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool a
 }
 
 // The part of a long reduction that lies between its two meetings. Each member combines one slice for
-// all, and nobody else touches that slice. Data of members that are not mapped passes through the
-// team's staging area in pieces, which a `Grid` cannot do.
+// all, and nobody else touches that slice. Copies that are not mapped pass through the team's staging
+// area in pieces, which a `Grid` cannot do.
 template <class Op, class Scope>
 OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction job, Copies dests,
                                  Copies sources, Op op, Scope scope) {
@@ -130,15 +130,17 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     size_t slice = size_t(u32((job.bytes - 1) >> 10) / u32(team.size_) + 1) << 10;
     at = team.rank_ * slice, end = least(at + slice, end);
   }
+  u32 me = team.rank_;
   bool aligned = (u64(dests.own) | u64(sources.own + skip)) % sizeof(Vector) == 0;
+  bool stages = !is_grid<Scope> && (ctx.remote_ || dests.on_host(ctx) || sources.on_host(ctx));
   auto staged = [&](u32 member) { return port::global(team.staging_) + member * team.piece_; };
   auto reach = [&](Copies copies, u32 member, size_t offset, char *otherwise) {
     Route route = copies.on(ctx, team.world_pe(member));
-    return route.mapped() ? route.pointer<char>() + offset : otherwise;
+    return is_grid<Scope> || route.mapped() ? route.pointer<char>() + offset : otherwise;
   };
-  auto for_remote = [&](Copies copies, auto f) {
+  auto for_unmapped = [&](Copies copies, u32 members, auto f) {
     OXSHMEM_NO_UNROLL
-    for (u32 step = 1; ctx.remote_ && step < u32(team.size_); ++step) {
+    for (u32 step = 0; step < members; ++step) {
       u32 member = after_me(team, step);
       Route route = copies.on(ctx, team.world_pe(member));
       if (!route.mapped()) f(route, member);
@@ -146,22 +148,24 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
   };
   OXSHMEM_NO_UNROLL
   for (size_t bytes; at < end; at += bytes) {
-    bytes = ctx.remote_ ? least<size_t>(end - at, team.piece_) : end - at;
-    for_remote(sources, [&](Route route, u32 member) {
-      offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), together(scope));
-    });
-    settle(ctx, scope);
+    bytes = stages ? least<size_t>(end - at, team.piece_) : end - at;
+    if (stages) {
+      for_unmapped(sources, team.size_, [&](Route route, u32 member) {
+        offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), together(scope));
+      });
+      quiet(ctx, together(scope));
+    }
     auto from = [&](u32 member) { return reach(sources, member, skip + at, staged(member)); };
-    auto to = [&](u32 member) { return reach(dests, member, at, job.scans() ? staged(member) : nullptr); };
+    auto to = [&](u32 member) { return reach(dests, member, at, job.scans() || member == me ? staged(member) : nullptr); };
     fold_range(team, job.fold, bytes, aligned, from, to, op, scope);
-    if (!ctx.remote_) break;
+    if (!stages) break;
     together(scope).sync();
-    if (job.fold == Fold::Scatter) continue;
-    for_remote(dests, [&](Route route, u32 member) {
-      char *result = job.scans() ? staged(member) : dests.own + at;
-      offload<transfer_puts>(ctx, route.after(at), result, bytes, team.world_pe(member), together(scope));
+    for_unmapped(dests, job.fold == Fold::Scatter ? 1 : team.size_, [&](Route route, u32 member) {
+      offload<transfer_puts>(ctx, route.after(at), to(job.scans() ? member : me), bytes, team.world_pe(member),
+                             together(scope));
     });
-    if (job.scans() || at + bytes == end) settle(ctx, scope);
+    // The next piece must not overwrite a staged result that is still being sent.
+    if (job.scans() || dests.on_host(ctx) || at + bytes == end) quiet(ctx, together(scope));
   }
 }
 
@@ -169,7 +173,9 @@ template <class Op, class Scope>
 OXSHMEM_INLINE void reduce(const Context &ctx, const Team &team, Reduction job, Op op, Scope scope) {
   bool reports = scope.rank() == 0;
   Copies dests = job.dests(ctx, reports), sources = job.sources(ctx, team, reports);
-  if (fits_cells<Scope>(team, job.bytes)) return reduce_in_cells(ctx, team, job, op, scope);
+  agree(ctx, team, job.call(), {job.bytes, op.form() << 8 | u8(job.fold), 0, dests.address, sources.address}, scope);
+  if (fits_cells<Scope>(team, job.bytes) && !dests.on_host(ctx) && !sources.on_host(ctx))
+    return reduce_in_cells(ctx, team, job, op, scope);
   meet(ctx, team, job.call(), true, scope);
   reduce_slice(ctx, team, job, dests, sources, op, scope);
   meet(ctx, team, job.call(), job.fold != Fold::Scatter, scope);

@@ -10,6 +10,8 @@ namespace detail {
 
 template <class Scope> constexpr bool is_thread = false;
 template <> inline constexpr bool is_thread<Thread> = true;
+template <class Scope> constexpr bool is_grid = false;
+template <> inline constexpr bool is_grid<Grid> = true;
 
 template <u32 How, class Scope>
 OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
@@ -53,12 +55,16 @@ template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source
   return read<T>(ctx, route(ctx, Call::Get, source, sizeof(T), pe), pe, false);
 }
 
-template <class T> OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe) {
-  Route to = route(ctx, Call::Put, dest, sizeof(T), pe);
+// Writes one word by a route that is known.
+template <class T> OXSHMEM_INLINE void write(const Context &ctx, Route to, T value, int pe) {
   if (to.mapped())
     port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
   else
     port::far(offload_store)(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
+}
+
+template <class T> OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe) {
+  write(ctx, route(ctx, Call::Put, dest, sizeof(T), pe), value, pe);
 }
 
 template <u32 How, class T, class Scope>

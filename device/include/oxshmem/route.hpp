@@ -15,6 +15,7 @@ struct Route {
   // Repeats the top bit as a constant that the compiler can follow from the fast route.
   bool direct;
 
+  static OXSHMEM_INLINE Route of(u64 bits) { return {bits, !(bits & proxied)}; }
   OXSHMEM_INLINE bool mapped() const { return __builtin_expect(direct, 1); }
   OXSHMEM_INLINE bool must_settle() const { return bits & settle; }
   OXSHMEM_INLINE u64 address() const { return bits & ~(proxied | settle); }
@@ -41,6 +42,15 @@ OXSHMEM_INLINE u64 *bases_of(State *state, u64 address) {
   return reinterpret_cast<u64 *>(port::load(bases));
 }
 
+// The bits of the route to a symmetric address on `pe`, which exists.
+OXSHMEM_INLINE u64 resolve(State *state, u64 address, int pe) {
+  int place = state->places[pe];
+  const u64 *bases = bases_of(state, address);
+  if (place < 0) return address | Route::proxied;
+  if (!bases) return address | Route::proxied | Route::settle;
+  return port::load(&bases[place]) + (address & ((u64(1) << offset_bits) - 1));
+}
+
 // Has the proxy judge an access. It answers only if the access is right, after bringing the segment
 // table up to date; otherwise it ends the job with a message, and this thread with it.
 OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
@@ -60,11 +70,7 @@ OXSHMEM_OUTLINE u64 look_up(State *state, u32 ring, Call call, u64 pointer, size
     check(state, ring, call, pointer, bytes, pe, align);
     address = find(state, pointer, bytes);
   }
-  int place = state->places[pe];
-  const u64 *bases = bases_of(state, address);
-  if (place < 0) return address | Route::proxied;
-  if (!bases) return address | Route::proxied | Route::settle;
-  return port::load(&bases[place]) + (address & ((u64(1) << offset_bits) - 1));
+  return resolve(state, address, pe);
 }
 
 // Whether the fast route holds `bytes` at `at` on `pe`, and if so where.
@@ -83,9 +89,8 @@ OXSHMEM_INLINE Route route(const Context &ctx, Call call, const void *at, size_t
                            u32 align = 1, Scope scope = {}) {
   Route near = near_route(ctx, at, pe);
   if (is_near(ctx, at, bytes, pe)) return near;
-  u64 bits = together(scope).once(
-      [&] { return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align); });
-  return {bits, !(bits & Route::proxied)};
+  return Route::of(together(scope).once(
+      [&] { return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align); }));
 }
 
 // The size of `count` elements, or one too large for any heap if that overflows.

@@ -40,46 +40,46 @@ OXSHMEM_INLINE int translate_pe(const Team &from, int pe, const Team &to) {
 
 namespace detail {
 
-// What is wrong with a collective's arguments. Its twin is in `refusal.rs`.
-enum class Refusal : u8 { NoTeam, Root, TooShort, HostHeap };
+// What is wrong with a collective's arguments. From `OtherCall` on, another member disagrees. Its twin
+// is in `refusal.rs`.
+enum class Refusal : u8 {
+  NoTeam, Root, ShortDest, ShortSource, OtherCall, OtherBytes, OtherForm, OtherRoot, OtherDest, OtherSource,
+};
 
-// Ends the job with a message that shows `given` and `limit`, and this thread with it.
-OXSHMEM_OUTLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit) {
-  check(state, ring, call, given, limit, int(why), 0);
+// Ends the job with a message that shows `given`, `limit` and the PE `other`, and this thread with it.
+OXSHMEM_OUTLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit, int other) {
+  check(state, ring, call, given, limit, int(why) | other << 8, 0);
 }
 
-// The symmetric address of a range that must lie in the GPU heap. Only a thread that `reports` has
-// checked mode judge it.
+// The symmetric address of a range. Only a thread that `reports` has checked mode judge it.
 OXSHMEM_OUTLINE u64 locate(State *state, u32 ring, Call call, u64 pointer, size_t bytes, bool reports) {
   u64 address = find(state, pointer, bytes);
   if (address == nowhere || (state->checked && reports)) {
     check(state, ring, call, pointer, bytes, state->pe);
     address = find(state, pointer, bytes);
   }
-  if (!bases_of(state, address)) port::far(refuse)(state, ring, call, Refusal::HostHeap, pointer, 0);
   return address;
 }
 
-// Every PE's copy of a range of the GPU heap.
+// Every PE's copy of a symmetric range.
 class Copies {
 public:
   OXSHMEM_INLINE Copies(const Context &ctx, Call call, const void *at, size_t bytes, bool reports)
-      : own(static_cast<char *>(const_cast<void *>(at))), address_(nowhere) {
+      : own(static_cast<char *>(const_cast<void *>(at))), address(nowhere) {
     if (bytes && !(is_near(ctx, at, bytes, ctx.pe_) && ctx.near_ == u32(ctx.pes_)))
-      address_ = port::far(locate)(ctx.state_, ctx.ring_, call, u64(at), bytes, reports);
+      address = port::far(locate)(ctx.state_, ctx.ring_, call, u64(at), bytes, reports);
   }
   OXSHMEM_INLINE Route on(const Context &ctx, int pe) const {
-    if (__builtin_expect(address_ == nowhere, 1)) return near_route(ctx, own, pe);
-    int place = ctx.state_->places[pe];
-    if (place < 0) return {address_ | Route::proxied, false};
-    u64 *bases = ctx.state_->segments[address_ >> offset_bits].bases;
-    return {bases[place] + (address_ & ((u64(1) << offset_bits) - 1)), true};
+    if (__builtin_expect(address == nowhere, 1)) return near_route(ctx, own, pe);
+    return Route::of(resolve(ctx.state_, address, pe));
+  }
+  // Whether it lies in the host heap, where even `own` is reached only through the proxy.
+  OXSHMEM_INLINE bool on_host(const Context &ctx) const {
+    return __builtin_expect(address != nowhere, 0) && !bases_of(ctx.state_, address);
   }
 
   char *own;
-
-private:
-  u64 address_;
+  u64 address; // `nowhere` for an empty range, and for one that the fast route holds on every PE
 };
 
 // The first 8 bytes at `at`, or all that are `left`. Both are multiples of `Align`.
@@ -107,8 +107,10 @@ template <size_t Align> OXSHMEM_INLINE void write_word(char *at, size_t left, u6
 template <class T> constexpr size_t align_of = alignof(T) < 8 ? alignof(T) : 8;
 
 // A cell is two words, each with 4 bytes of data under its round's stamp, so it needs no fence.
-// Stamps repeat after twice this many rounds, and old ones are wiped after each this many.
-constexpr u64 wipe_period = u64(1) << 30;
+// A stamp is a set bit, the round's low bits and the call. Rounds repeat after twice this many, and old
+// stamps are wiped after each this many.
+constexpr u32 call_bits = 5;
+constexpr u64 wipe_period = u64(1) << (30 - call_bits);
 
 // Whether so many bytes for each member travel in cells. Fewer threads are sooner done by copying.
 template <class Scope> constexpr u32 most_cells = 512;
@@ -124,7 +126,7 @@ template <class Scope> class Round {
 public:
   OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope)
       : ctx_(ctx), team_(team), scope_(scope), call_(call) {
-    if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0);
+    if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
     scope.sync();
     number_ = *port::global(team.rounds_);
     if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
@@ -147,8 +149,11 @@ public:
     spin_until(ctx_.state_, patience(ctx_), {call_, from, Cmp::Eq, stamp()}, [&](u64 &seen) {
       Pair words = port::load_pair(from);
       low = words.low, high = words.high, seen = low >> 32;
-      return seen == stamp() && high >> 32 == stamp();
+      return seen >> call_bits == stamp() >> call_bits && high >> 32 == seen;
     });
+    if (__builtin_expect(low >> 32 != stamp(), 0))
+      port::far(refuse)(ctx_.state_, ctx_.ring_, call_, Refusal::OtherCall, 0,
+                        (low >> 32) % (1 << call_bits), team_.world_pe(member));
     return u32(low) | high << 32;
   }
 
@@ -164,7 +169,7 @@ public:
   }
 
 private:
-  OXSHMEM_INLINE u64 stamp() const { return u32(number_) | 1u << 31; }
+  OXSHMEM_INLINE u64 stamp() const { return u32(number_) << call_bits | u32(call_) | 1u << 31; }
   OXSHMEM_INLINE Pair *at(u64 round, u32 sender, u32 cell) const {
     return team_.cells_ + ((u32(round) % 2 * team_.size_ + sender) * team_.cells_each_ + cell);
   }
@@ -195,7 +200,34 @@ OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool p
   round.end();
 }
 
-// Completes what the context has given the proxy. Mapped operations need no more than a `meet`.
+// Ends the job unless every member gives this `value`.
+OXSHMEM_OUTLINE void agree_on(Context ctx, Team team, Call call, Refusal otherwise, u64 value) {
+  Round<Thread> round(ctx, team, call, {});
+  round.for_others([&](u32 member) { round.send(member, 0, value); });
+  round.for_others([&](u32 member) {
+    u64 theirs = round.receive(member, 0);
+    if (theirs != value) port::far(refuse)(ctx.state_, ctx.ring_, call, otherwise, value, theirs, team.world_pe(member));
+  });
+  round.end();
+}
+
+// The arguments that all members give alike. `form` tells a call's variants, types and operations apart.
+struct Terms { u64 bytes, form, root, dest, source; };
+
+// In checked mode, compares the members' terms.
+template <class Scope>
+OXSHMEM_INLINE void agree(const Context &ctx, const Team &team, Call call, Terms terms, Scope scope) {
+  if (__builtin_expect(!ctx.checked_, 1)) return;
+  lead(scope, [&] {
+    OXSHMEM_NO_UNROLL
+    for (u32 i = 0; i < sizeof terms / 8; ++i) {
+      port::far(agree_on)(ctx, team, call, Refusal(u32(Refusal::OtherBytes) + i), terms.bytes);
+      terms = {terms.form, terms.root, terms.dest, terms.source, 0};
+    }
+  });
+}
+
+// Completes what the context has given the proxy. Other operations need no more than a `meet`.
 template <class Scope> OXSHMEM_INLINE void settle(const Context &ctx, Scope scope) {
   if (ctx.remote_) quiet(ctx, together(scope));
 }

@@ -55,7 +55,7 @@ pub struct Context {
     pub(super) first: u32,
     pub(super) near: u32,
     pub(super) remote: u32,
-    pub(super) unused: u32,
+    pub(super) checked: u32,
     pub(super) heap: usize,
     pub(super) backed: usize,
     pub(super) stride: isize,
@@ -169,7 +169,7 @@ mod tests {
                 ));)+
             };
         }
-        agree!(Context "_": version ring pe pes first near remote heap backed stride state);
+        agree!(Context "_": version ring pe pes first near remote checked heap backed stride state);
         agree!(Pinned "": news consumed replies staged inbox_heads inbox_tails drained);
         agree!(Pinned "": drains_ended waits fetched rings staging);
         agree!(State "": teams segment_count segments failed inbox rings waits);

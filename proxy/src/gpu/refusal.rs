@@ -1,16 +1,35 @@
 //! What a kernel found wrong with a collective's arguments, in words.
 
+use oxshmem_core::segment::Addr;
 use oxshmem_core::{Error, error};
 
-/// `why` is numbered as `Refusal` in `team.hpp`.
-pub fn explain(why: i32, given: usize, limit: usize) -> Error {
-    match why {
+use super::layout::call_name;
+
+/// The low byte of `code` is a `Refusal` of `team.hpp`; the rest is the PE that disagrees, if any.
+pub fn explain(code: i32, given: usize, limit: usize) -> Error {
+    let other = code >> 8;
+    let differs = |what: &str, show: fn(usize) -> String| {
+        let (mine, theirs) = (show(given), show(limit));
+        error!(
+            Mismatch,
+            "the {what} is {mine} here, but {theirs} on PE {other}; give both the same"
+        )
+    };
+    let place = |address| Addr(address as u64).to_string();
+    match code as u8 {
         0 => error!(InvalidArgument, "this PE is not in the team; pass one that the host made"),
         1 => error!(InvalidPe, "the root is {}, but the team has {limit} PEs", given.cast_signed()),
         2 => error!(OutOfBounds, "at least {given} elements arrive, but dest has room for {limit}"),
-        _ => error!(
-            InvalidArgument,
-            "{given:#x} is in the host heap; a kernel's collectives need buffers in the GPU heap"
+        3 => error!(OutOfBounds, "the counts come to at least {given}, but source has {limit}"),
+        4 => error!(
+            Mismatch,
+            "PE {other} is in {} on this team; all members make the same calls in the same order",
+            call_name(limit as u8)
         ),
+        5 => differs("size", |bytes| format!("{bytes} bytes")),
+        6 => differs("type, operation, stride or variant", |form| format!("number {form:#x}")),
+        7 => differs("root", |root| root.to_string()),
+        8 => differs("dest", place),
+        _ => differs("source", place),
     }
 }

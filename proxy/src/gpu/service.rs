@@ -93,6 +93,11 @@ impl Service {
         self.shared.table.context()
     }
 
+    /// Whether kernels load and store every PE's GPU heap, unchecked.
+    pub fn is_direct(&self) -> bool {
+        self.context().checked == 0 && !self.shared.table.has_remote_pes()
+    }
+
     /// Tells kernels of the heaps' growth. Without it, each has to ask the proxy at first use.
     pub fn publish(&self) -> Result<()> {
         self.shared.table.publish()

@@ -67,6 +67,7 @@ impl Table {
             first: first as u32,
             near: near as u32,
             remote: (mapped.len() < bases.len()).into(),
+            checked,
             heap: bases[me],
             stride,
             state: state.address(),

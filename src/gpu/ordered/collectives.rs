@@ -4,12 +4,13 @@ use std::any::TypeId;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use oxshmem_core::segment::MemoryKind;
 use oxshmem_core::{Result, error};
 use oxshmem_device::{Argument, Function, Grid};
 
 use super::ONE_WAVE;
 use crate::gpu::{Stream, Team};
-use crate::{Device, Number, Op, View};
+use crate::{Memory, Number, Op, View};
 
 /// As in `layout.hpp`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +57,13 @@ struct Reduction(Buffers, Fold);
 
 /// Above this many bytes from all members together, three kernels are done sooner than one block.
 const ONE_BLOCK_BYTES: usize = 256 << 10;
+/// A longer part never travels with its flags, in one meeting.
+const MOST_CELL_BYTES: usize = 4096;
+
+/// A block with a thread for each word of `bytes`, if it can have so many.
+pub(super) fn one_block(bytes: usize) -> Grid {
+    Grid::new(1, bytes.div_ceil(8).clamp(1, 1024).next_multiple_of(32) as u32)
+}
 
 /// As in `stream.hip`: a word of the operation's identities, the element's number and the operation.
 #[derive(Clone, Copy)]
@@ -82,20 +90,20 @@ fn chosen<T: Number>(op: Op) -> Result<Chosen> {
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $name:ident => $fold:ident, $call:ident;)+) => {$(
         $(#[$doc])+
-        pub fn $name<'a, T: Number>(
+        pub fn $name<'a, T: Number, M: Memory>(
             &self,
             team: &Team<'_>,
             op: Op,
-            dest: impl Into<View<'a, T, Device>>,
-            source: impl Into<View<'a, T, Device>>,
+            dest: impl Into<View<'a, T, M>>,
+            source: impl Into<View<'a, T, M>>,
         ) -> Result<()> {
             self.fold(team, Call::$call, Fold::$fold, op, dest.into(), source.into())
         }
     )+};
 }
 
-/// Every member of the team queues the same collectives in the same order, on the same ranges of the GPU
-/// heap. Later work on the stream finds `dest` complete, and may change `source`.
+/// Every member of the team queues the same collectives in the same order, on the same ranges of
+/// either heap. Later work on the stream finds `dest` complete, and may change `source`.
 impl Stream<'_> {
     /// Holds the stream until every member's stream has come here.
     pub fn sync(&self, team: &Team<'_>) -> Result<()> {
@@ -108,11 +116,11 @@ impl Stream<'_> {
     }
 
     /// Copies `source` on the team's PE `root` to `dest` on every member. `dest` may be `source`.
-    pub fn broadcast<'a, T: Pod>(
+    pub fn broadcast<'a, T: Pod, M: Memory>(
         &self,
         team: &Team<'_>,
-        dest: impl Into<View<'a, T, Device>>,
-        source: impl Into<View<'a, T, Device>>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
         root: usize,
     ) -> Result<()> {
         if root >= team.pes() {
@@ -126,21 +134,21 @@ impl Stream<'_> {
     }
 
     /// Joins every member's `source` in `dest`, in the team's order.
-    pub fn fcollect<'a, T: Pod>(
+    pub fn fcollect<'a, T: Pod, M: Memory>(
         &self,
         team: &Team<'_>,
-        dest: impl Into<View<'a, T, Device>>,
-        source: impl Into<View<'a, T, Device>>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
     ) -> Result<()> {
         self.gather(team, Call::Collect, dest.into(), source.into(), 0)
     }
 
     /// Part `j` of member `i`'s `source` becomes part `i` of member `j`'s `dest`.
-    pub fn alltoall<'a, T: Pod>(
+    pub fn alltoall<'a, T: Pod, M: Memory>(
         &self,
         team: &Team<'_>,
-        dest: impl Into<View<'a, T, Device>>,
-        source: impl Into<View<'a, T, Device>>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
     ) -> Result<()> {
         self.gather(team, Call::Alltoall, dest.into(), source.into(), 0)
     }
@@ -163,16 +171,36 @@ impl Stream<'_> {
         unsafe { self.queue(&self.kernels().meet, ONE_WAVE, &[&team.handle, &call, &publish]) }
     }
 
+    /// Checks that all is of this job, and that the ranges are apart or, if `in_place`, the same.
+    pub(super) fn check_ranges<T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
+        in_place: bool,
+    ) -> Result<()> {
+        self.rt.check_same_job(&team.rt)?;
+        self.check_owns(dest.place).and(self.check_owns(source.place))?;
+        let [to, from] = [dest, source].map(|view| view.as_ptr().addr());
+        let apart =
+            to >= from + source.len() * size_of::<T>() || from >= to + dest.len() * size_of::<T>();
+        if apart || in_place && to == from {
+            return Ok(());
+        }
+        Err(error!(
+            InvalidArgument,
+            "dest and source overlap; only a broadcast, a reduce or a scan works in place, on one range"
+        ))
+    }
+
     /// Checks that the ranges suit `call`.
-    fn buffers<T: Pod>(
+    fn buffers<T: Pod, M: Memory>(
         &self,
         team: &Team<'_>,
         call: Call,
-        dest: View<'_, T, Device>,
-        source: View<'_, T, Device>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
     ) -> Result<Buffers> {
-        self.rt.check_same_job(&team.rt)?;
-        self.check_owns(dest.place).and(self.check_owns(source.place))?;
         let parts =
             |many: Call| if call == many || call == Call::Alltoall { team.pes() } else { 1 };
         let (written, read) = (parts(Call::Collect), parts(Call::ReduceScatter));
@@ -187,23 +215,16 @@ impl Stream<'_> {
             ));
         }
         let [to, from] = [dest, source].map(|view| view.as_ptr().addr());
-        let apart =
-            to >= from + source.len() * size_of::<T>() || from >= to + dest.len() * size_of::<T>();
-        if !apart && (to, written, read) != (from, 1, 1) {
-            return Err(error!(
-                InvalidArgument,
-                "dest and source overlap; only a broadcast, a reduce or a scan works in place, on one range"
-            ));
-        }
+        self.check_ranges(team, dest, source, (written, read) == (1, 1))?;
         Ok(Buffers { dest: to, source: from, bytes: part * size_of::<T>() })
     }
 
-    fn gather<T: Pod>(
+    fn gather<T: Pod, M: Memory>(
         &self,
         team: &Team<'_>,
         call: Call,
-        dest: View<'_, T, Device>,
-        source: View<'_, T, Device>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
         root: usize,
     ) -> Result<()> {
         let buffers = self.buffers(team, call, dest, source)?;
@@ -211,18 +232,25 @@ impl Stream<'_> {
         let long = (&kernels.gather_copies, self.spread(buffers.bytes, 64));
         // SAFETY: these are both kernels' arguments, and the ranges were checked.
         unsafe {
-            self.collective(team, call, buffers.bytes, &kernels.gather, long, &[&team.handle, &job])
+            self.collective::<M>(
+                team,
+                call,
+                buffers.bytes,
+                &kernels.gather,
+                long,
+                &[&team.handle, &job],
+            )
         }
     }
 
-    fn fold<T: Number>(
+    fn fold<T: Number, M: Memory>(
         &self,
         team: &Team<'_>,
         call: Call,
         fold: Fold,
         op: Op,
-        dest: View<'_, T, Device>,
-        source: View<'_, T, Device>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
     ) -> Result<()> {
         let (buffers, op) = (self.buffers(team, call, dest, source)?, chosen::<T>(op)?);
         let (kernels, job) = (self.kernels(), Reduction(buffers, fold));
@@ -230,7 +258,7 @@ impl Stream<'_> {
             (&kernels.reduce_slice, self.spread(source.len() * size_of::<T>() / team.pes(), 32));
         // SAFETY: these are both kernels' arguments, and the ranges were checked.
         unsafe {
-            self.collective(
+            self.collective::<M>(
                 team,
                 call,
                 buffers.bytes,
@@ -243,7 +271,7 @@ impl Stream<'_> {
 
     /// # Safety
     /// As for [`queue`](Self::queue), with either kernel.
-    unsafe fn collective(
+    unsafe fn collective<M: Memory>(
         &self,
         team: &Team<'_>,
         call: Call,
@@ -253,10 +281,11 @@ impl Stream<'_> {
         arguments: &[&dyn Argument],
     ) -> Result<()> {
         let bytes = part_bytes * team.pes();
-        if bytes <= ONE_BLOCK_BYTES {
-            let threads = bytes.div_ceil(8).next_multiple_of(32).clamp(32, 1024);
+        // Both ways meet twice for such a part, so members need not choose alike.
+        let is_long = bytes > ONE_BLOCK_BYTES && part_bytes > MOST_CELL_BYTES;
+        if !(is_long && M::KIND == MemoryKind::Gpu && self.rt.opened_gpu().service.is_direct()) {
             // SAFETY: passed on to the caller.
-            return unsafe { self.queue(short, Grid::new(1, threads as u32), arguments) };
+            return unsafe { self.queue(short, one_block(bytes), arguments) };
         }
         self.meet(team, call, true)?;
         // SAFETY: passed on to the caller.

@@ -3,6 +3,7 @@
 mod collectives;
 mod graph;
 mod transfers;
+mod uneven;
 
 pub use graph::Graph;
 use oxshmem_core::Result;
@@ -19,6 +20,8 @@ pub(super) struct Kernels {
     meet: Function,
     gather: Function,
     gather_copies: Function,
+    gather_varying: Function,
+    gather_strided: Function,
     reduce: Function,
     reduce_slice: Function,
 }
@@ -33,6 +36,8 @@ impl Kernels {
             meet: module.function("oxshmem_meet")?,
             gather: module.function("oxshmem_gather")?,
             gather_copies: module.function("oxshmem_gather_copies")?,
+            gather_varying: module.function("oxshmem_gather_varying")?,
+            gather_strided: module.function("oxshmem_gather_strided")?,
             reduce: module.function("oxshmem_reduce")?,
             reduce_slice: module.function("oxshmem_reduce_slice")?,
         })

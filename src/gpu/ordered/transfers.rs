@@ -24,12 +24,21 @@ struct Data {
     puts: bool,
 }
 
+/// As in `signal.hpp`.
+#[derive(Clone, Copy, Default)]
+#[repr(u8)]
+enum Signal {
+    #[default]
+    Set,
+    Add,
+}
+
 /// An update of a signal; of none, if `word` is 0.
 #[derive(Clone, Copy, Default)]
 struct Update {
     word: usize,
     value: u64,
-    adds: bool,
+    how: Signal,
 }
 
 /// Up to this size, one block does a put and its signal sooner than two kernels would.
@@ -68,7 +77,7 @@ impl Stream<'_> {
     ) -> Result<()> {
         self.transfer(
             self.data(dest.into(), source, true)?,
-            self.update(signal.into(), value, false)?,
+            self.update(signal.into(), value, Signal::Set)?,
             pe,
         )
     }
@@ -84,7 +93,7 @@ impl Stream<'_> {
     ) -> Result<()> {
         self.transfer(
             self.data(dest.into(), source, true)?,
-            self.update(signal.into(), value, true)?,
+            self.update(signal.into(), value, Signal::Add)?,
             pe,
         )
     }
@@ -96,7 +105,7 @@ impl Stream<'_> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
-        self.transfer(Data::default(), self.update(signal.into(), value, false)?, pe)
+        self.transfer(Data::default(), self.update(signal.into(), value, Signal::Set)?, pe)
     }
 
     /// Queues an addition to `signal` on `pe`, after the stream's earlier puts to that PE.
@@ -106,7 +115,7 @@ impl Stream<'_> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
-        self.transfer(Data::default(), self.update(signal.into(), value, true)?, pe)
+        self.transfer(Data::default(), self.update(signal.into(), value, Signal::Add)?, pe)
     }
 
     /// Holds the stream until this PE's copy of `signal` compares so with `value`.
@@ -116,7 +125,7 @@ impl Stream<'_> {
         cmp: Cmp,
         value: u64,
     ) -> Result<()> {
-        let word = self.update(signal.into(), value, false)?.word;
+        let word = self.update(signal.into(), value, Signal::Set)?.word;
         // SAFETY: these are the kernel's arguments, and the word is in a heap.
         unsafe { self.queue(&self.kernels().wait, ONE_WAVE, &[&word, &(cmp as u8), &value]) }
     }
@@ -148,12 +157,12 @@ impl Stream<'_> {
         })
     }
 
-    fn update<S: Memory>(&self, word: Word<'_, u64, S>, value: u64, adds: bool) -> Result<Update> {
-        self.check_owns(word.place).map(|()| Update { word: word.as_ptr().addr(), value, adds })
+    fn update<S: Memory>(&self, word: Word<'_, u64, S>, value: u64, how: Signal) -> Result<Update> {
+        self.check_owns(word.place).map(|()| Update { word: word.as_ptr().addr(), value, how })
     }
 
     fn transfer(&self, data: Data, update: Update, pe: usize) -> Result<()> {
-        let (Data { remote, local, bytes, puts }, Update { word, value, adds }) = (data, update);
+        let (Data { remote, local, bytes, puts }, Update { word, value, how }) = (data, update);
         let pes = self.rt.pes();
         if pe >= pes {
             return Err(error!(InvalidPe, "there is no PE {pe} in a job of {pes}"));
@@ -175,7 +184,7 @@ impl Stream<'_> {
             self.queue(
                 &self.kernels().transfer,
                 grid,
-                &[&remote, &local, &bytes, &pe, &puts, &word, &value, &adds],
+                &[&remote, &local, &bytes, &pe, &puts, &word, &value, &how],
             )
         }
     }

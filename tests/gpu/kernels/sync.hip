@@ -111,10 +111,10 @@ extern "C" __global__ void locks(Context all, u64 *lock, u64 *total, u32 *failur
   clear_lock(ctx, lock, Block{});
 }
 
-// Every block stays until all blocks of the left neighbour have made a round trip to this PE.
-extern "C" __global__ void crowd(Context ctx, u64 *arrived) {
-  atomic_fetch_inc(ctx, arrived, right_of(ctx), Block{});
-  wait_until(ctx, arrived, Cmp::Ge, Grid{}.blocks());
+// Every block tells the right neighbour that it has started, and stays until all have been answered.
+extern "C" __global__ void FEWEST_REGISTERS crowd(Context ctx, u64 *started, u64 *arrived) {
+  atomic_fetch_inc(ctx, started, right_of(ctx), Block{});
+  wait_until(ctx, arrived, Cmp::Ge, Grid{}.blocks(), Block{});
 }
 
 // Waits to be told of an address, which may be newer than its context, and puts there.

@@ -55,12 +55,7 @@ template <class T> OXSHMEM_INLINE void there_and_back(Context ctx, u8 *slot, T v
   EXPECT(g(ctx, at, right_of(ctx)) == value);
 }
 
-// Each thread has 4,096 bytes of `area`. The bounds hold the kernel to 32 registers on NVIDIA.
-#ifdef __NVCC__
-#define FEWEST_REGISTERS __launch_bounds__(1024, 2)
-#else
-#define FEWEST_REGISTERS
-#endif
+// Each thread has 4,096 bytes of `area`.
 extern "C" __global__ void FEWEST_REGISTERS stack_and_shared(u8 *area, u32 *failure) {
   const Context &ctx = default_context();
   int pe = right_of(ctx);

@@ -57,9 +57,10 @@ impl Card {
 }
 
 /// Makes two tests of each `fn NAME(card: Card)`: `NAME::emulated`, and the ignored `NAME::on_card`.
+/// `scripts/test-gpu` tells by the reason for ignoring it whether a test can share the card.
 #[macro_export]
 macro_rules! gpu_tests {
-    ($($name:ident),+ $(,)?) => {$(
+    ($reason:literal: $($name:ident),+ $(,)?) => {$(
         mod $name {
             #[test]
             fn emulated() {
@@ -67,10 +68,13 @@ macro_rules! gpu_tests {
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[ignore = $reason]
             fn on_card() {
                 super::$name($crate::Card::Real);
             }
         }
     )+};
+    ($($name:ident),+ $(,)?) => {
+        $crate::gpu_tests!("needs a GPU": $($name),+);
+    };
 }

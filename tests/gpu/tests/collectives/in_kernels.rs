@@ -7,9 +7,8 @@ use oxshmem_gpu_tests::{Card, gpu_tests};
 use oxshmem_harness::Launch;
 
 use crate::model::{Element, KINDS, Script};
-use crate::{in_jobs, prepared, shapes};
+use crate::{TEAMS, in_jobs, prepared, shapes};
 
-static TEAMS: Image = include_kernels!("teams");
 static IN_BLOCKS: Image = include_kernels!("block_lists");
 static IN_WAVES: Image = include_kernels!("wave_lists");
 static IN_THREADS: Image = include_kernels!("thread_lists");
@@ -18,7 +17,7 @@ gpu_tests! {
     every_collective_at_every_scope,
     blocks_on_many_teams_at_once,
     a_barrier_completes_puts_and_old_stamps_are_wiped,
-    misuse_ends_the_job_with_its_cause,
+    checked_mode_lets_right_collectives_pass,
 }
 
 /// Runs a list on each of `blocks` teams at once: the world, then random parts of it.
@@ -127,41 +126,10 @@ fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
     });
 }
 
-fn misuse_ends_the_job_with_its_cause(card: Card) {
-    let causes = [
-        "the root is 2, but the team has 2 PEs",
-        "at least 8 elements arrive, but dest has room for 7",
-        "this PE is not in the team",
-        "is in the host heap",
-        "is not an address in this PE's symmetric memory",
-    ];
-    for (fault, cause) in causes.into_iter().enumerate() {
-        prepared(card, Launch::mapped(2)).inspect(
-            || {
-                oxshmem::run(|world| {
-                    let gpu = world.gpu()?;
-                    let (dest, source) = (gpu.alloc::<u64>(8)?, gpu.alloc::<u64>(4)?);
-                    let (on_host, private) = (world.alloc::<u64>(4)?, gpu.buffer::<u64>(4)?);
-                    let team =
-                        if fault == 2 { TeamHandle::zeroed() } else { gpu.world_team().handle() };
-                    let source = [source.as_ptr(), on_host.as_ptr(), private.as_ptr()]
-                        [fault.saturating_sub(2)];
-                    let (root, room) =
-                        (if fault == 0 { 2 } else { 1 }, if fault == 1 { 7usize } else { 8 });
-                    let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("misuse")?, gpu.stream()?);
-                    // SAFETY: the kernel checks these arguments before it uses them.
-                    unsafe {
-                        kernel.launch(
-                            &stream,
-                            Grid::new(1, 1),
-                            (gpu.context(), team, &dest, source, room, root),
-                        )
-                    }?;
-                    stream.synchronize()
-                })
-                .unwrap();
-            },
-            |outcome| outcome.assert_failed_with(&[cause]),
-        );
-    }
+fn checked_mode_lets_right_collectives_pass(card: Card) {
+    prepared(card, Launch::mapped(2)).env("OXSHMEM_CHECK", "1").run(|| {
+        let in_waves = (&IN_WAVES, "max_u8_in_waves", Op::Max);
+        oxshmem::run(|world| lists::<u8>((world, world.gpu()?), in_waves, (1, [5, 1, 1]), 400, 1))
+            .unwrap();
+    });
 }

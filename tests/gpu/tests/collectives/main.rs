@@ -1,16 +1,18 @@
 //! Collectives in kernels, and operations on streams, against a sequential model.
 
 mod in_kernels;
+mod misuse;
 mod model;
 mod on_streams;
 
 use std::time::Duration;
 
-use oxshmem::gpu::Gpu;
+use oxshmem::gpu::{Gpu, Image, include_kernels};
 use oxshmem::{Result, World};
 use oxshmem_gpu_tests::Card;
 use oxshmem_harness::Launch;
 
+static TEAMS: Image = include_kernels!("teams");
 const SOURCES: [&str; 4] = [
     "tests/gpu/kernels/block_lists.hip",
     "tests/gpu/kernels/wave_lists.hip",

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use oxshmem::{Number, Op, bf16, f16};
 
-/// As in `lists.hpp`. Streams have those before `Collect`.
+/// As in `lists.hpp`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Barrier,
@@ -88,9 +88,9 @@ pub struct Case {
     pub kind: Kind,
     pub dest: Range<usize>,
     pub source: Range<usize>,
-    count: usize,
+    pub count: usize,
     pub root: usize,
-    strides: [usize; 2],
+    pub strides: [usize; 2],
 }
 
 impl Case {
@@ -125,6 +125,11 @@ impl Case {
         [*kind as usize, dest.start, source.start, *count, *root, strides[0], strides[1]]
     }
 
+    /// How many elements member `from` gives to member `to` when counts vary.
+    pub fn varying(&self, from: usize, to: usize) -> usize {
+        self.count * ((from + 2 * to + self.root) % 4) / 3
+    }
+
     /// Does it to the arenas of the members.
     pub fn apply<T: Element>(&self, op: Op, arenas: &mut [Vec<T>]) {
         let Self { kind, count, root, strides, .. } = *self;
@@ -132,7 +137,7 @@ impl Case {
             .iter()
             .map(|arena| arena[self.source.clone()].iter().step_by(strides[1]).copied().collect())
             .collect();
-        let varying = |from: usize, to: usize| count * ((from + 2 * to + root) % 4) / 3;
+        let varying = |from, to| self.varying(from, to);
         let joined = |part: &dyn Fn(usize) -> Range<usize>| -> Vec<T> {
             (0..sources.len()).flat_map(|pe| sources[pe][part(pe)].to_vec()).collect()
         };

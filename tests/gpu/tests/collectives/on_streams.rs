@@ -1,7 +1,7 @@
 //! Operations that are queued on streams, and replayed from graphs.
 
 use oxshmem::gpu::{Gpu, Stream, Team};
-use oxshmem::{Array, Cmp, Device, ErrorKind, Op, Result, bf16, f16};
+use oxshmem::{Cmp, Device, ErrorKind, Heap, Memory, Op, Result, View, bf16, f16};
 use oxshmem_gpu_tests::{Card, gpu_tests};
 
 use crate::model::{Case, Element, KINDS, Kind, Script};
@@ -9,20 +9,33 @@ use crate::{in_jobs, shapes};
 
 gpu_tests! {
     a_graph_of_collectives_is_replayed,
+    collectives_take_the_host_heap,
     every_type_and_operation,
     a_ring_of_puts_gets_and_signals,
     bad_arguments_queue_nothing,
 }
 
-fn queue<T: Element>(
-    stream: &Stream<'_>,
-    team: &Team<'_>,
-    op: Op,
-    arena: &Array<'_, T, Device>,
+/// What this PE gives to each member in `case`, and then what it should be told that it has received.
+fn counts(team: &Team<'_>, case: &Case) -> [Vec<usize>; 2] {
+    let (me, members) = (team.pe(), 0..team.pes());
+    let mut told = vec![0; team.pes()];
+    match case.kind {
+        Kind::Collect => told[0] = members.clone().map(|pe| case.varying(pe, 0)).sum(),
+        Kind::Alltoallv => told = members.clone().map(|pe| case.varying(pe, me)).collect(),
+        _ => {}
+    }
+    [members.map(|pe| case.varying(me, pe)).collect(), told]
+}
+
+fn queue<T: Element, M: Memory>(
+    (stream, team, op): (&Stream<'_>, &Team<'_>, Op),
+    arena: View<'_, T, M>,
     case: &Case,
+    [given, told]: [View<'_, usize, Device>; 2],
 ) -> Result<()> {
     let (dest, source) = (arena.view(case.dest.clone()), arena.view(case.source.clone()));
     match case.kind {
+        Kind::Barrier => stream.barrier(team),
         Kind::Broadcast => stream.broadcast(team, dest, source, case.root),
         Kind::Fcollect => stream.fcollect(team, dest, source),
         Kind::Alltoall => stream.alltoall(team, dest, source),
@@ -30,23 +43,43 @@ fn queue<T: Element>(
         Kind::ReduceScatter => stream.reduce_scatter(team, op, dest, source),
         Kind::Inscan => stream.inclusive_scan(team, op, dest, source),
         Kind::Exscan => stream.exclusive_scan(team, op, dest, source),
-        _ => stream.barrier(team),
+        Kind::Collect => {
+            stream.collect(team, dest, source.view(..case.varying(team.pe(), 0)), told.view(..1))
+        }
+        Kind::Alltoalls => stream.alltoall_strided(
+            team,
+            dest,
+            source,
+            case.strides[0],
+            case.strides[1],
+            case.count,
+        ),
+        Kind::Alltoallv => stream.alltoallv(team, dest, source, given, told),
     }
 }
 
-/// Captures one list, and runs it `times`.
-fn replay<T: Element>(
-    gpu: Gpu<'_, '_>,
+/// Captures one list on an arena in `heap`, and runs it `times`.
+fn replay<T: Element, M: Memory>(
+    (gpu, heap): (Gpu<'_, '_>, Heap<'_, '_, M>),
     seed: u64,
     kinds: &[Kind],
     op: Op,
     len: usize,
     times: usize,
 ) -> Result<()> {
-    let (team, stream, arena) = (gpu.world_team(), gpu.stream()?, gpu.alloc::<T>(len)?);
+    let (team, stream, arena) = (gpu.world_team(), gpu.stream()?, heap.alloc::<T>(len)?);
     let script = Script::<T>::new(seed, kinds, op, (team.pe(), team.pes()), len);
+    let lists = [0, 1].map(|list| {
+        Vec::from_iter(script.cases.iter().flat_map(|case| counts(&team, case)[list].clone()))
+    });
+    let (given, told) = (gpu.alloc(lists[0].len())?, gpu.alloc(lists[1].len())?);
+    given.view(..).copy_from(&lists[0])?;
     let graph = stream.capture(|| {
-        script.cases.iter().try_for_each(|case| queue(&stream, &team, op, &arena, case))
+        script.cases.iter().enumerate().try_for_each(|(index, case)| {
+            let own =
+                [&given, &told].map(|list| list.view(index * team.pes()..).view(..team.pes()));
+            queue((&stream, &team, op), arena.view(..), case, own)
+        })
     })?;
     for _ in 0..times {
         arena.view(..).copy_from(&script.before)?;
@@ -54,14 +87,21 @@ fn replay<T: Element>(
         unsafe { graph.launch(&stream) }?;
         stream.synchronize()?;
         script.check(&arena.to_vec()?, &format!("{op:?} of {}", std::any::type_name::<T>()));
+        assert_eq!(told.to_vec()?, lists[1]);
     }
     Ok(())
 }
 
 fn a_graph_of_collectives_is_replayed(card: Card) {
     in_jobs(card, shapes(card), |_, gpu| {
-        let kinds = KINDS[..Kind::Collect as usize].repeat(card.pick(2, 4));
-        replay::<f32>(gpu, 1, &kinds, Op::Sum, 400_000, 2)
+        replay::<f32, _>((gpu, *gpu), 1, &KINDS.repeat(card.pick(2, 4)), Op::Sum, 400_000, 2)
+    });
+}
+
+/// The longest parts fill the staging area more than once.
+fn collectives_take_the_host_heap(card: Card) {
+    in_jobs(card, &[(2, 2), (3, 2)], |world, gpu| {
+        replay::<u64, _>((gpu, world.heap()), 2, &KINDS.repeat(2), Op::Sum, 400_000, 1)
     });
 }
 
@@ -70,9 +110,9 @@ fn every_type_and_operation(card: Card) {
     fn all<T: Element>(gpu: Gpu<'_, '_>, ops: &[Op]) -> Result<()> {
         // Each starts from fresh data, since a float's identities could make a NaN in a second.
         let cases = ops.iter().flat_map(|op| [(*op, Kind::Reduce), (*op, Kind::Exscan)]);
-        cases
-            .zip(0..)
-            .try_for_each(|((op, kind), seed)| replay::<T>(gpu, seed, &[kind], op, 1024, 1))
+        cases.zip(0..).try_for_each(|((op, kind), seed)| {
+            replay::<T, _>((gpu, *gpu), seed, &[kind], op, 1024, 1)
+        })
     }
     in_jobs(card, &[(3, 3)], |_, gpu| {
         let integers = [
@@ -120,7 +160,7 @@ fn a_ring_of_puts_gets_and_signals(card: Card) {
 fn bad_arguments_queue_nothing(card: Card) {
     in_jobs(card, &[(2, 2)], |_, gpu| {
         let (stream, team, data) = (gpu.stream()?, gpu.world_team(), gpu.alloc::<f32>(16)?);
-        let (a, b) = (data.view(..4), data.view(8..12));
+        let (a, b, one) = (data.view(..4), data.view(8..12), gpu.buffer(1)?);
         let refusals = [
             (stream.put(a, b, 2), ErrorKind::InvalidPe, "no PE 2"),
             (stream.get(a, data.view(4..), 1), ErrorKind::OutOfBounds, "4 elements"),
@@ -138,6 +178,8 @@ fn bad_arguments_queue_nothing(card: Card) {
                 "overlap",
             ),
             (stream.reduce(&team, Op::Xor, a, b), ErrorKind::InvalidArgument, "f32 has no Xor"),
+            (stream.alltoall_strided(&team, a, b, 1, 2, 2), ErrorKind::OutOfBounds, "source has 4"),
+            (stream.alltoallv(&team, a, b, &one, &one), ErrorKind::OutOfBounds, "counts has 1"),
         ];
         for (outcome, kind, cause) in refusals {
             let error = outcome.unwrap_err();

@@ -8,6 +8,7 @@ use oxshmem_harness::Launch;
 use crate::{SYNC, body, prepared};
 
 gpu_tests! {
+    "needs a GPU, and ends with kernels running":
     a_bad_pe_or_address_is_reported_with_its_call,
     checked_mode_knows_each_allocation,
     a_long_wait_is_reported,

@@ -1,7 +1,7 @@
 //! Atomics, signals, waits and locks in kernels.
 
 use oxshmem::gpu::Grid;
-use oxshmem::{Memory, Result, View};
+use oxshmem::{Cmp, Memory, Result, View};
 use oxshmem_gpu_tests::{Card, gpu_tests};
 use oxshmem_harness::Launch;
 
@@ -12,9 +12,9 @@ gpu_tests! {
     data_arrives_before_its_signal,
     a_fence_covers_all_blocks_of_a_context,
     a_lock_gives_the_exact_count,
-    requests_are_served_while_a_kernel_fills_the_card,
     a_running_kernel_reaches_memory_that_is_allocated_later,
 }
+gpu_tests!("needs a GPU to itself": requests_are_served_while_a_kernel_fills_the_card);
 
 fn every_atomic_and_wait_on_both_heaps(card: Card) {
     const THREADS: u32 = 70;
@@ -74,13 +74,17 @@ fn a_lock_gives_the_exact_count(card: Card) {
     });
 }
 
-/// PE 0's kernel holds the whole card, or its share of it, and PE 1's host releases it.
+/// PE 0's kernel leaves no room for another thread on the card, and PE 1's host releases it.
 fn requests_are_served_while_a_kernel_fills_the_card(card: Card) {
     prepared(card, Launch::nodes(2, 1)).run(body(&SYNC, |pe| {
-        let (arrived, crowd) = (pe.gpu.atomic(0u64)?, pe.module.kernel("crowd")?);
+        let (arrived, started) = (pe.gpu.atomic(0u64)?, pe.world.atomic(0u64)?);
+        let (data, crowd) = (pe.gpu.alloc::<u32>(1 << 18)?, pe.module.kernel("crowd")?);
         let threads = pe.sized(8, 1024);
         let blocks = crowd.resident_blocks(threads, 0)?;
-        let arguments = (pe.gpu.context(), &arrived);
+        if pe.gpu.info().target == "sm_90" {
+            assert_eq!(blocks, 2 * pe.gpu.info().multiprocessors);
+        }
+        let arguments = (pe.gpu.context(), &started, &arrived);
         // SAFETY: these are the kernel's arguments, and it is waited for below.
         let launch =
             |n| unsafe { crowd.launch_resident(&pe.stream, Grid::new(n, threads), arguments) };
@@ -90,7 +94,15 @@ fn requests_are_served_while_a_kernel_fills_the_card(card: Card) {
             // The program's own device-wide wait, which drives no progress.
             pe.gpu.raw().device.synchronize()?;
         } else {
-            let ctx = pe.world.ctx()?;
+            let (ctx, values) = (pe.world.ctx()?, Vec::from_iter(1..=data.len() as u32));
+            started.wait_until(Cmp::Eq, blocks.into())?;
+            for len in [1, 100, data.len()] {
+                let mut back = vec![0; len];
+                ctx.put(data.view(..len), &values[..len], 0)?;
+                ctx.quiet()?;
+                ctx.get(&mut back, data.view(..len), 0)?;
+                assert!(back == values[..len], "{len} elements");
+            }
             for count in 0..blocks.into() {
                 assert_eq!(ctx.atomic_fetch_add(&arrived, 1, 0)?, count);
             }

@@ -13,8 +13,8 @@ gpu_tests! {
     the_host_heap_is_symmetric_too,
     strides_leave_the_gaps_alone,
     stack_and_shared_memory_are_local_sides,
-    a_flood_on_1024_contexts_loses_nothing,
     pointers_exist_for_mapped_pes,
+    a_flood_on_1024_contexts_loses_nothing,
 }
 
 const PUT: u32 = 0;

@@ -8,6 +8,7 @@ use oxshmem_harness::Launch;
 use crate::{Pe, SYNC, body, prepared};
 
 gpu_tests! {
+    "needs a GPU, and ends with kernels running":
     a_kernel_alone_causes_a_stall_report,
     a_death_ends_a_pe_whose_kernel_spins,
 }

@@ -1,0 +1,111 @@
+//! Collectives on a stream whose parts differ in length, or have gaps. Each is one block.
+
+use bytemuck::Pod;
+use oxshmem_core::{Result, error};
+
+use super::OnGpu;
+use super::collectives::one_block;
+use crate::gpu::{Stream, Team};
+use crate::{Memory, View};
+
+/// As in `gather.hpp`: dest, source, element, room, count, counts and received.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Varying([usize; 7]);
+
+/// As in `gather.hpp`: dest, source, element, count and the two strides.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Strided([usize; 6]);
+
+/// The address of a list of counts, which must have `len` of them.
+fn counts_at(what: &str, counts: impl OnGpu<usize>, len: usize) -> Result<usize> {
+    match counts.source() {
+        (counts, found) if found == len => Ok(counts.ptr.addr()),
+        (_, found) => Err(error!(OutOfBounds, "{what} has {found} elements, and needs {len}")),
+    }
+}
+
+impl Stream<'_> {
+    /// Joins the members' `source` in `dest`, in the team's order. The sources start at the same place
+    /// and may differ in length. `total`, of one element, gets how many came; if `dest` has too little
+    /// room for them, the job ends.
+    pub fn collect<'a, T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
+        total: impl OnGpu<usize>,
+    ) -> Result<()> {
+        self.varying(team, dest.into(), source.into(), [0, 0], counts_at("total", total, 1)?)
+    }
+
+    /// Sends the next `counts[j]` elements of `source` to each member `j`. What arrives is packed by
+    /// member in `dest`, and `received` gets the count from each. The counts are read when the stream
+    /// comes here, so a kernel can make them; if they run past `source` or `dest`, the job ends.
+    pub fn alltoallv<'a, T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
+        counts: impl OnGpu<usize>,
+        received: impl OnGpu<usize>,
+    ) -> Result<()> {
+        let lists = [
+            counts_at("counts", counts, team.pes())?,
+            counts_at("received", received, team.pes())?,
+        ];
+        self.varying(team, dest.into(), source.into(), lists, 0)
+    }
+
+    /// As [`alltoall`](Self::alltoall), with parts of `count` elements, and with each buffer's elements
+    /// its stride apart. The gaps stay as they are.
+    pub fn alltoall_strided<'a, T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl Into<View<'a, T, M>>,
+        dest_stride: usize,
+        source_stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        let (dest, source, all) = (dest.into(), source.into(), count.saturating_mul(team.pes()));
+        self.check_ranges(team, dest, source, false)?;
+        let size = size_of::<T>();
+        let in_bytes = |what: &str, len: usize, stride: usize| match all.checked_sub(1) {
+            Some(last) if stride == 0 || last.saturating_mul(stride) >= len => Err(error!(
+                OutOfBounds,
+                "{what} has {len} elements, which do not hold {all} at a stride of {stride}"
+            )),
+            _ => Ok(stride.wrapping_mul(size)),
+        };
+        let job = Strided([
+            dest.as_ptr().addr(),
+            source.as_ptr().addr(),
+            size,
+            if size == 0 { 0 } else { count },
+            in_bytes("dest", dest.len(), dest_stride)?,
+            in_bytes("source", source.len(), source_stride)?,
+        ]);
+        let block = one_block(all.saturating_mul(8));
+        // SAFETY: these are the kernel's arguments, and both ranges hold their last element.
+        unsafe { self.queue(&self.kernels().gather_strided, block, &[&team.handle, &job]) }
+    }
+
+    fn varying<T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
+        [counts, received]: [usize; 2],
+        total: usize,
+    ) -> Result<()> {
+        self.check_ranges(team, dest, source, false)?;
+        let ([to, from], size) = ([dest, source].map(|view| view.as_ptr().addr()), size_of::<T>());
+        let job = Varying([to, from, size, dest.len(), source.len(), counts, received]);
+        let block = one_block(dest.len() * size);
+        // SAFETY: these are the kernel's arguments. It checks the counts against both lengths, and
+        // every other list has the length that it needs.
+        unsafe { self.queue(&self.kernels().gather_varying, block, &[&team.handle, &job, &total]) }
+    }
+}

@@ -1,0 +1,87 @@
+//! Collectives whose arguments are wrong, or differ between the members.
+
+use bytemuck::Zeroable;
+use oxshmem::gpu::{Gpu, Grid, Stream, TeamHandle};
+use oxshmem::{Array, Device, Op, Result};
+use oxshmem_gpu_tests::{Card, gpu_tests};
+use oxshmem_harness::Launch;
+
+use crate::{TEAMS, prepared};
+
+gpu_tests! {
+    "needs a GPU, and ends with kernels running":
+    wrong_arguments_end_the_job_with_their_cause,
+    members_in_different_calls_are_shown,
+    checked_mode_shows_arguments_that_differ,
+}
+
+type Words<'job> = Array<'job, u64, Device>;
+
+/// Each of two PEs calls `queue` with its number and 16 symmetric words. The job must fail with `words`.
+fn refused(
+    launch: Launch,
+    words: &[&str],
+    queue: impl Fn(Gpu<'_, '_>, &Stream<'_>, usize, &Words<'_>) -> Result<()>,
+) {
+    let body = || {
+        oxshmem::run(|world| {
+            let gpu = world.gpu()?;
+            let (stream, data) = (gpu.stream()?, gpu.alloc(16)?);
+            queue(gpu, &stream, world.pe(), &data)?;
+            stream.synchronize()
+        })
+        .unwrap();
+    };
+    launch.inspect(body, |outcome| outcome.assert_failed_with(words));
+}
+
+fn wrong_arguments_end_the_job_with_their_cause(card: Card) {
+    let causes = [
+        "the root is 2, but the team has 2 PEs",
+        "at least 8 elements arrive, but dest has room for 7",
+        "this PE is not in the team",
+        "is not an address in this PE's symmetric memory",
+    ];
+    let two = || prepared(card, Launch::mapped(2));
+    for (fault, cause) in causes.into_iter().enumerate() {
+        refused(two(), &[cause], |gpu, stream, _, data| {
+            let private = gpu.buffer::<u64>(4)?;
+            let team = if fault == 2 { TeamHandle::zeroed() } else { gpu.world_team().handle() };
+            let source = if fault == 3 { private.as_ptr() } else { data.view(8..).as_ptr() };
+            let (root, room) = (1 + i32::from(fault == 0), 8 - usize::from(fault == 1));
+            let arguments = (gpu.context(), team, data, source, room, root);
+            // SAFETY: the kernel checks these arguments before it uses them.
+            unsafe {
+                gpu.load(&TEAMS)?.kernel("misuse")?.launch(stream, Grid::new(1, 1), arguments)
+            }
+        });
+    }
+    refused(two(), &["come to at least 9, but source has 8"], |gpu, stream, _, data| {
+        let (counts, received) = (gpu.buffer_from(&[4, 5])?, gpu.buffer(2)?);
+        stream.alltoallv(&gpu.world_team(), data.view(..8), data.view(8..), &counts, &received)
+    });
+}
+
+fn members_in_different_calls_are_shown(card: Card) {
+    let words = ["in a kernel of PE", "reduce", "barrier", "the same calls in the same order"];
+    refused(prepared(card, Launch::mapped(2)), &words, |gpu, stream, me, data| match me {
+        0 => stream.barrier(&gpu.world_team()),
+        _ => stream.reduce(&gpu.world_team(), Op::Sum, data, data),
+    });
+}
+
+fn checked_mode_shows_arguments_that_differ(card: Card) {
+    let two = || prepared(card, Launch::mapped(2)).env("OXSHMEM_CHECK", "1");
+    refused(two(), &["the size is", "8 bytes", "16 bytes"], |gpu, stream, me, data| {
+        stream.reduce(&gpu.world_team(), Op::Sum, data.view(..=me), data.view(..=me))
+    });
+    refused(two(), &["reduce in", "operation"], |gpu, stream, me, data| {
+        stream.reduce(&gpu.world_team(), [Op::Sum, Op::Max][me], data, data)
+    });
+    refused(two(), &["broadcast in", "the root is"], |gpu, stream, me, data| {
+        stream.broadcast(&gpu.world_team(), data, data, me)
+    });
+    refused(two(), &["the source is segment"], |gpu, stream, me, data| {
+        stream.broadcast(&gpu.world_team(), data.view(..1), data.view(me + 1..me + 2), 0)
+    });
+}
