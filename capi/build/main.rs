@@ -19,6 +19,7 @@ struct Family<'a> {
     name: &'a str,
     params: Vec<&'a str>,
     entry: &'a str,
+    shortcut: Option<&'a str>,
 }
 
 /// Splits a declaration into its type and its name.
@@ -33,7 +34,8 @@ fn typed(declaration: &str, value: &str, pointee: &str) -> String {
 
 impl<'a> Family<'a> {
     fn parse(row: &'a str) -> Option<Self> {
-        let [head, prototype, entry] = row.split(" | ").collect::<Vec<_>>()[..] else {
+        let [head, prototype, entry, ref rest @ ..] = row.split(" | ").collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let head: Vec<_> = head.split(' ').collect();
@@ -41,7 +43,8 @@ impl<'a> Family<'a> {
         let (result, name) = split(start);
         let params = params.split(", ").filter(|param| *param != "void").collect();
         let (ctx, generic) = (head.contains(&"ctx"), head.contains(&"generic"));
-        Some(Self { types: types::set(head[0]), ctx, generic, result, name, params, entry })
+        let (types, shortcut) = (types::set(head[0]), rest.first().copied());
+        Some(Self { types, ctx, generic, result, name, params, entry, shortcut })
     }
 
     fn name(&self, ty: Type, ctx: bool) -> String {
@@ -76,9 +79,27 @@ impl<'a> Family<'a> {
         let rest = self.takes_context().then_some("shmem_ctx_t ctx").into_iter();
         let params: Vec<_> = self.passed().chain(rest).chain(["const struct call *call"]).collect();
         let prototype = format!("{}{}({});\n", self.result, self.entry(ty), params.join(", "));
-        // No integer holds a long double, so c/stub.h has those two entry points.
-        let in_c = ty.size == 16 && self.entry.ends_with('#');
-        (!in_c).then(|| typed(&prototype, "uint64_t", "void"))
+        (!self.is_wide(ty)).then(|| typed(&prototype, "uint64_t", "void"))
+    }
+
+    /// Whether it passes a long double. No integer holds one, so c/stub.h has those two entry points.
+    fn is_wide(&self, ty: Type) -> bool {
+        ty.size == 16 && self.entry.ends_with('#')
+    }
+
+    fn shortcut(&self, ty: Type, ctx: bool) -> Option<String> {
+        let mut words = self.shortcut.filter(|_| !self.is_wide(ty))?.split(' ');
+        let (name, ctx) = (words.next()?, if ctx { "ctx" } else { "SHMEM_CTX_DEFAULT" });
+        let rest: String = words.map(|word| format!(", {word}")).collect();
+        Some(format!("OXSHMEM_{name}_({ctx}, {}, {}{rest})", ty.c, ty.size))
+    }
+
+    /// The definition that lets a program's compiler take the shortcut.
+    fn inline(&self, ty: Type, ctx: bool) -> Option<String> {
+        let names = ctx.then_some("ctx").into_iter().chain(self.passed().map(|one| split(one).1));
+        let (head, name) = (self.prototype("", ty, ctx), self.name(ty, ctx));
+        let (shortcut, names) = (self.shortcut(ty, ctx)?, names.collect::<Vec<_>>().join(", "));
+        Some(format!("OXSHMEM_INLINE_ {head}\n    OXSHMEM_TRY_({name}, {shortcut}, ({names}))\n"))
     }
 
     fn stub(&self, ty: Type, ctx: bool) -> String {
@@ -101,8 +122,9 @@ impl<'a> Family<'a> {
             _ => format!("return {call}"),
         };
         let (name, head) = (self.name(ty, ctx), self.prototype("p", ty, ctx));
-        let Type { size, class, .. } = ty;
-        format!("{head} {{ CALL({name}, {size}, {class}); {statement}; }}\nALIAS({name});\n")
+        let (Type { size, class, .. }, shortcut) = (ty, self.shortcut(ty, ctx).unwrap_or_default());
+        let body = format!("CALL({name}, {size}, {class}); {shortcut} {statement};");
+        format!("{head} {{ {body} }}\nALIAS({name});\n")
     }
 
     /// The C11 macro, which selects on what the first pointer points to.
@@ -132,6 +154,7 @@ struct Text {
     extensions: String,
     profiling: String,
     generics: String,
+    inlines: String,
     entries: BTreeSet<String>,
     stubs: String,
 }
@@ -155,6 +178,7 @@ fn expand(table: &str) -> Text {
             for ctx in [false, true].into_iter().filter(|ctx| family.ctx || !ctx) {
                 *header += &(family.prototype("", ty, ctx) + " OXSHMEM_CALL_;\n");
                 text.profiling += &(family.prototype("p", ty, ctx) + ";\n");
+                text.inlines.extend(family.inline(ty, ctx));
                 text.stubs += &family.stub(ty, ctx);
             }
         }
@@ -187,6 +211,8 @@ fn main() -> std::io::Result<()> {
         fs::write(include.join("mpp").join(name), format!("#include \"../{name}\"\n"))?;
     }
 
+    let template = fs::read_to_string("include/shmem_inline.h.in")?;
+    fs::write(include.join("shmem_inline.h"), template.replace("@INLINES@", &text.inlines))?;
     fs::copy("include/shmemx_gpu.hpp", include.join("shmemx_gpu.hpp"))?;
 
     let entries: String = text.entries.into_iter().collect();
@@ -197,9 +223,8 @@ fn main() -> std::io::Result<()> {
     if env::var_os("CARGO_FEATURE_MPI").is_some() {
         build.file("c/mpi.c");
     }
-    // Each stub is a tail call, so a higher level would only be slower to compile.
-    let level = u32::from(env::var("OPT_LEVEL").is_ok_and(|level| level != "0"));
-    build.opt_level(level).flag("-foptimize-sibling-calls").debug(false).std("gnu11");
+    let level = if env::var("OPT_LEVEL").is_ok_and(|level| level != "0") { 2 } else { 0 };
+    build.opt_level(level).flag("-fno-plt").debug(false).std("gnu11");
     build.compile("stubs");
     Ok(())
 }

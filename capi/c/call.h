@@ -1,7 +1,10 @@
 /* What a stub tells its entry point. The twin of src/call.rs. */
+#define OXSHMEM_NO_INLINE
 #include <limits.h>
 #include <pshmem.h>
 #include <shmemx.h>
+
+#include <shmem_inline.h>
 
 enum { SIGNED, UNSIGNED, REAL, COMPLEX };
 

@@ -9,9 +9,9 @@ use oxshmem::MemoryKind;
 use oxshmem::raw::{CONTROL_SEGMENT, Local, Place, Runtime, Segment};
 
 use crate::call::Call;
-use crate::entries;
 use crate::globals::Image;
-use crate::job::{self, Job};
+use crate::job::Job;
+use crate::{entries, shortcut};
 
 /// This PE's copy of a segment.
 struct Window {
@@ -19,8 +19,6 @@ struct Window {
     /// What was backed at the last look. It stays 0 in checked mode, so that every access misses.
     len: AtomicUsize,
     place: Place<'static>,
-    /// Where each PE's copy starts, or 0. It is empty if the runtime must see every operation.
-    direct: &'static [usize],
 }
 
 impl Window {
@@ -46,40 +44,32 @@ impl Windows {
             start: segment.bases()[rt.me()],
             len: AtomicUsize::new(0),
             place: Place::new(rt, segment, 0),
-            direct: if rt.is_observed() { &[] } else { segment.bases() },
         };
-        let windows =
-            Self { first: [heap, variables.first().unwrap_or(&heap)].map(window), variables };
+        let segments = [heap, variables.first().unwrap_or(&heap)];
+        // SAFETY: a segment has a base for each PE, and the job closes the table before it ends.
+        unsafe { shortcut::open(segments.map(Segment::bases), rt.me(), !rt.proxy.is_active()) };
+        let windows = Self { first: segments.map(window), variables };
         windows.refresh(rt);
         windows
     }
 
     /// Takes note of the heap's growth.
     pub fn refresh(&self, rt: &Runtime) {
-        for window in self.first.iter().filter(|_| rt.settings.check != Some(true)) {
-            window.len.store(rt.segment(window.place.addr).backed(), Release);
+        if rt.settings.check == Some(true) {
+            return;
+        }
+        for (index, window) in self.first.iter().enumerate() {
+            let backed = rt.segment(window.place.addr).backed();
+            window.len.store(backed, Release);
+            if !rt.is_observed() {
+                shortcut::extend(index, backed);
+            }
         }
     }
 
     #[inline(always)]
     fn find(&self, pointer: *const u8, len: usize) -> Option<Place<'static>> {
         self.first.iter().find_map(|window| Some(window.place.after(window.offset(pointer, len)?)))
-    }
-}
-
-/// Where this process has `pe`'s copy of `len` bytes, in the commonest case: valid arguments, a context
-/// of the world team, and a plain load or store to the host heap or the variables.
-#[inline(always)]
-pub fn shortcut(pointer: *const u8, len: usize, pe: c_int, ctx: usize) -> Option<*mut u8> {
-    let job = job::current().filter(|job| job.is_of_world(ctx))?;
-    let [heap, variables] = &job.windows.first;
-    let (window, offset) = match heap.offset(pointer, len) {
-        Some(offset) => (heap, offset),
-        None => (variables, variables.offset(pointer, len)?),
-    };
-    match window.direct.get(pe as usize) {
-        None | Some(0) => None,
-        Some(base) => Some(std::ptr::with_exposed_provenance_mut(base + offset)),
     }
 }
 

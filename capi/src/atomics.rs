@@ -5,21 +5,15 @@ use std::ffi::c_int;
 use oxshmem::raw::AtomicOp::{self, Add, And, CompareSwap, Fetch, Or, Set, Swap, Xor};
 use oxshmem::raw::{Addr, Amo, Context, Place, Width};
 
-use crate::address::{Argument, shortcut};
+use crate::address::Argument;
 use crate::call::Call;
-use crate::{entries, quick_entry};
+use crate::entries;
 
 #[inline(always)]
 fn amo(width: Width, (op, operand, comparand): (AtomicOp, u64, u64)) -> Amo {
     // C has sign-extended a narrow operand.
     let mask = u64::MAX >> (64 - 8 * width.bytes());
     Amo { op, width, operand: operand & mask, comparand: comparand & mask }
-}
-
-/// The shortcut to an aligned word.
-#[inline(always)]
-fn plain(word: *const u8, width: Width, pe: c_int, ctx: usize) -> Option<*mut u8> {
-    shortcut(word, width.bytes(), pe, ctx).filter(|_| word.addr().is_multiple_of(width.bytes()))
 }
 
 /// An atomic whose word, context and PE are checked.
@@ -81,15 +75,13 @@ macro_rules! atomics {
         atomics!($form $eight, Width::Eight, $word, $operands, $amo);
     )+)+};
     (post $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {
-        quick_entry!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) {
-            if let Some(at) = plain(word, $width, pe, ctx) => _ = amo($width, $amo).apply(at);
-            else { Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).post() }
+        entries!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) {
+            Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).post()
         });
     };
     (fetch $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {
-        quick_entry!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) -> u64 {
-            if let Some(at) = plain(word, $width, pe, ctx) => amo($width, $amo).apply(at);
-            else { Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).fetch() }
+        entries!(fn $name(word: *mut u8, $($operand: u64,)* pe: c_int, ctx: usize, call: &Call) -> u64 {
+            Aimed::new(call, (word, $word), amo($width, $amo), pe, ctx).fetch()
         });
     };
     (defer $name:ident, $width:expr, $word:literal, ($($operand:ident),*), $amo:expr) => {

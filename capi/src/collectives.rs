@@ -14,7 +14,25 @@ impl Call {
         self.team(team).map(|team| collective(&team.group)).is_none().into()
     }
 
+    /// The set of all PEs is the commonest by far, and costs no division.
+    #[inline(always)]
     pub fn active_set(
+        &self,
+        start: c_int,
+        log_stride: c_int,
+        size: c_int,
+        psync: *mut u8,
+    ) -> Group<'static> {
+        let job = self.job();
+        if (start, log_stride, size as usize) != (0, 0, job.rt.pes()) {
+            return self.subset(start, log_stride, size, psync);
+        }
+        job.words(self, (psync, "pSync"), 8, 16);
+        job.rt.world()
+    }
+
+    #[inline(never)]
+    fn subset(
         &self,
         start: c_int,
         log_stride: c_int,
@@ -172,10 +190,12 @@ entries! {
     }
 
     fn oxs_set_barrier(start: c_int, log_stride: c_int, size: c_int, psync: *mut u8, call: &Call) {
-        call.wait(|| call.active_set(start, log_stride, size, psync).barrier());
+        let group = call.active_set(start, log_stride, size, psync);
+        call.wait(|| group.barrier());
     }
 
     fn oxs_set_sync(start: c_int, log_stride: c_int, size: c_int, psync: *mut u8, call: &Call) {
-        call.wait(|| call.active_set(start, log_stride, size, psync).sync());
+        let group = call.active_set(start, log_stride, size, psync);
+        call.wait(|| group.sync());
     }
 }

@@ -7,13 +7,13 @@ use oxshmem::Result;
 use oxshmem::raw::{Context, Group, OwnedContext, Runtime};
 
 use crate::call::Call;
-use crate::entries;
 use crate::handles::INVALID;
 use crate::job::Job;
 use crate::teams::WORLD;
+use crate::{entries, shortcut};
 
 /// `SHMEM_CTX_DEFAULT`. The table's handles follow it.
-const DEFAULT: usize = 1;
+pub const DEFAULT: usize = 1;
 /// `SHMEM_CTX_SERIALIZED`, `SHMEM_CTX_PRIVATE` and `SHMEM_CTX_NOSTORE`: promises that no path needs.
 const OPTIONS: c_long = 7;
 
@@ -45,16 +45,10 @@ impl Ctx {
 }
 
 impl Job {
-    /// Whether this is a live context whose PEs are the job's.
-    #[inline(always)]
-    pub fn is_of_world(&self, handle: usize) -> bool {
-        handle == DEFAULT
-            || self.contexts.get(handle.wrapping_sub(DEFAULT)).is_some_and(|ctx| ctx.team == WORLD)
-    }
-
     /// # Safety
     /// Nothing else uses the context.
     pub unsafe fn destroy_context(&self, handle: usize) -> Option<Box<Ctx>> {
+        shortcut::admit(handle, 0);
         // SAFETY: the caller's promise.
         unsafe { self.contexts.remove(handle - DEFAULT) }
     }
@@ -96,6 +90,9 @@ fn create(call: &Call, team: usize, options: c_long) -> Option<usize> {
     let (job, parent) = (call.job(), call.team(team).filter(|_| options & !OPTIONS == 0)?);
     let handle = job.contexts.insert(Ctx::new(&job.owner, team, &parent.group).ok()?)? + DEFAULT;
     parent.contexts.lock().push(handle);
+    if team == WORLD {
+        shortcut::admit(handle, job.rt.pes());
+    }
     Some(handle)
 }
 

@@ -1,26 +1,28 @@
 //! The extensions that give C and C++ programs the GPU heap, and their kernels a context and teams.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem::gpu::{Context, PointerKind, TeamHandle};
-use oxshmem::raw::RawHeap;
+use oxshmem::raw::{RawHeap, Runtime};
 use oxshmem::{MemoryKind, Result};
 use oxshmem_core::error;
 use oxshmem_device::Global;
 
 use crate::call::Call;
-use crate::entries;
 use crate::job::Job;
+use crate::{entries, shortcut};
 
-pub fn heap(job: &Job) -> Result<&RawHeap> {
-    job.owner.open_gpu()?;
-    Ok(job.rt.heap(MemoryKind::Gpu).expect("it opens with the GPU"))
+/// The runtime, for a call that opens its GPU.
+fn opener(job: &Job) -> &Arc<Runtime> {
+    shortcut::expect_a_gpu();
+    &job.owner
 }
 
-#[inline(always)]
-pub fn is_open(job: &Job) -> bool {
-    job.rt.gpu().is_some()
+pub fn heap(job: &Job) -> Result<&RawHeap> {
+    opener(job).open_gpu()?;
+    Ok(job.rt.heap(MemoryKind::Gpu).expect("it opens with the GPU"))
 }
 
 /// Whether the CPU must not load `pointer`.
@@ -34,7 +36,7 @@ pub fn holds(job: &Job, pointer: *const u8) -> bool {
         let info = job.rt.gpu().and_then(|gpu| gpu.device.pointer_info(pointer.addr()).ok()?);
         info.is_some_and(|info| info.kind == PointerKind::Device)
     }
-    is_open(job) && ask(job, pointer)
+    job.rt.gpu().is_some() && ask(job, pointer)
 }
 
 /// Copies host memory to the caller's, which may be on the GPU.
@@ -78,14 +80,14 @@ unsafe fn give<T: Pod>(
 
 entries! {
     fn oxs_gpu_get_context(context: *mut u8, size: usize, call: &Call) -> c_int {
-        let value = call.job().owner.open_gpu().map(|gpu| gpu.service.context());
+        let value = opener(call.job()).open_gpu().map(|gpu| gpu.service.context());
         // SAFETY: the caller's promise.
         unsafe { give(call, (context, "context"), size, value) }
     }
 
     fn oxs_gpu_keep_context(variable: *mut u8, size: usize, call: &Call) -> c_int {
         let address = call.given(variable, "device_variable").addr();
-        call.status(call.job().owner.open_gpu().and_then(|gpu| {
+        call.status(opener(call.job()).open_gpu().and_then(|gpu| {
             check_size::<Context>(size)?;
             gpu.service.forget_default(address);
             // SAFETY: the program's kernels stay loaded until it exits.
@@ -95,7 +97,7 @@ entries! {
 
     fn oxs_gpu_get_team(team: usize, twin: *mut u8, size: usize, call: &Call) -> c_int {
         let (job, team) = (call.job(), call.team(team));
-        let made = TeamHandle::create(&job.owner, team.map(|team| &team.group));
+        let made = TeamHandle::create(opener(job), team.map(|team| &team.group));
         let handle = made.map(|(handle, scratch)| {
             team.inspect(|team| team.twins.lock().push(scratch));
             handle.unwrap_or(TeamHandle::zeroed())

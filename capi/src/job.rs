@@ -10,10 +10,10 @@ use oxshmem_proxy::MAX_CHANNELS;
 
 use crate::address::Windows;
 use crate::call::Call;
-use crate::contexts::Ctx;
-use crate::globals;
+use crate::contexts::{Ctx, DEFAULT};
 use crate::handles::Handles;
 use crate::teams::Team;
+use crate::{globals, shortcut};
 
 static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
 /// This PE and the number of PEs in the latest job.
@@ -49,6 +49,7 @@ impl Job {
         LAST_PLACE[0].store(rt.me(), Relaxed);
         LAST_PLACE[1].store(rt.pes(), Relaxed);
         JOB.store(Box::into_raw(Box::new(job)), Release);
+        shortcut::admit(DEFAULT, rt.pes());
         Ok(())
     }
 
@@ -57,6 +58,7 @@ impl Job {
     /// # Safety
     /// This is the current job, and no other thread is in a call.
     pub unsafe fn close(&self) -> Result<Box<Self>> {
+        shortcut::close();
         // SAFETY: the caller's promise.
         unsafe { (self.contexts.clear(), self.teams.clear()) };
         self.default.get().quiet()?;
@@ -79,6 +81,7 @@ pub fn last_place() -> Option<(usize, usize)> {
 /// In a forked child: forgets the parent's job.
 pub fn disown() {
     if !JOB.swap(std::ptr::null_mut(), Relaxed).is_null() {
+        shortcut::close();
         FORKED.store(true, Relaxed);
     }
 }

@@ -1,9 +1,10 @@
 //! The OpenSHMEM C library: it checks arguments, turns pointers and handles into those of
 //! [`oxshmem::raw`], and calls that.
 //!
-//! `api.txt` lists the C functions. Each is a stub that calls one of the `oxs_` entry points here
-//! with its arguments and a [`Call`](call::Call). An entry point's contract is that of the C
-//! functions in the specification. A panic in one aborts the process, which ends the job.
+//! `api.txt` lists the C functions. Each is a stub that tries its [`shortcut`], if it has one, and
+//! then calls one of the `oxs_` entry points here with its arguments and a [`Call`](call::Call). An
+//! entry point's contract is that of the C functions in the specification. A panic in one aborts the
+//! process, which ends the job.
 
 mod address;
 mod atomics;
@@ -22,6 +23,7 @@ mod life;
 mod mpi;
 mod reductions;
 mod rma;
+mod shortcut;
 mod teams;
 mod waits;
 
@@ -34,26 +36,6 @@ macro_rules! entries {
     )+};
 }
 use entries;
-
-/// Defines an entry point that tries a shortcut first. The rest is out of line and ends in a jump, so
-/// that the shortcut pays for none of its registers or stack.
-macro_rules! quick_entry {
-    (fn $name:ident($($param:ident: $type:ty),* $(,)?) $(-> $result:ty)? {
-        if let $found:pat = $shortcut:expr => $quick:expr; else $general:block
-    }) => {
-        $crate::entries!(fn $name($($param: $type),*) $(-> $result)? {
-            #[inline(never)]
-            unsafe extern "C" fn general($($param: $type),*) $(-> $result)? $general
-            match $shortcut {
-                // SAFETY: a shortcut gives checked memory, and the caller vouches for its own.
-                $found => unsafe { $quick },
-                // SAFETY: the caller's promise.
-                _ => unsafe { general($($param),*) },
-            }
-        });
-    };
-}
-use quick_entry;
 
 // Cargo records this beside the library, and the tests find their build of it by that.
 const _: &str = env!("OUT_DIR");

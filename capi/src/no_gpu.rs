@@ -14,10 +14,6 @@ pub fn heap(_: &Job) -> Result<&RawHeap> {
     Err(error!(Unavailable, "this libshmem was built without the gpu feature"))
 }
 
-pub fn is_open(_: &Job) -> bool {
-    false
-}
-
 pub fn holds(_: &Job, _: *const u8) -> bool {
     false
 }

@@ -6,31 +6,14 @@ use oxshmem::raw::Completion::{self, Blocking, Deferred};
 use oxshmem::raw::{Amo, AtomicOp, Strided, Width};
 use oxshmem_core::copy;
 
-use crate::address::shortcut;
 use crate::call::Call;
-use crate::{entries, gpu, job, quick_entry};
-
-/// The shortcut of a transfer, and its length. With a GPU open, `local` may be beyond the CPU's reach.
-#[inline(always)]
-fn plain(
-    remote: *const u8,
-    local: *const u8,
-    nelems: usize,
-    pe: c_int,
-    ctx: usize,
-    call: &Call,
-) -> Option<(*mut u8, usize)> {
-    let len = nelems.checked_mul(call.size())?;
-    let is_host = !local.is_null() && !gpu::is_open(job::current()?);
-    Some((shortcut(remote, len, pe, ctx).filter(|_| is_host)?, len))
-}
+use crate::{entries, job};
 
 /// Defines the entry points that differ in when they return.
 macro_rules! transfers {
     ($when:expr, $put:ident, $get:ident, $put_signal:ident) => {
-        quick_entry!(fn $put(dest: *mut u8, source: *const u8, nelems: usize, pe: c_int, ctx: usize, call: &Call) {
-            if let Some((to, len)) = plain(dest, source, nelems, pe, ctx, call) => copy::copy(to, source, len);
-            else {
+        entries! {
+            fn $put(dest: *mut u8, source: *const u8, nelems: usize, pe: c_int, ctx: usize, call: &Call) {
                 let ((job, ctx, pe), len) = (call.aim(ctx, pe), call.bytes(nelems, "nelems"));
                 if len > 0 {
                     let (to, from) = (job.place(call, (dest, "dest"), len), job.local(call, (source, "source")));
@@ -38,11 +21,8 @@ macro_rules! transfers {
                     call.ok(unsafe { ctx.put(to, from, len, pe, $when) });
                 }
             }
-        });
 
-        quick_entry!(fn $get(dest: *mut u8, source: *const u8, nelems: usize, pe: c_int, ctx: usize, call: &Call) {
-            if let Some((from, len)) = plain(source, dest, nelems, pe, ctx, call) => copy::copy(dest, from, len);
-            else {
+            fn $get(dest: *mut u8, source: *const u8, nelems: usize, pe: c_int, ctx: usize, call: &Call) {
                 let ((job, ctx, pe), len) = (call.aim(ctx, pe), call.bytes(nelems, "nelems"));
                 if len > 0 {
                     let to = job.local(call, (dest, "dest"));
@@ -55,9 +35,7 @@ macro_rules! transfers {
                     }
                 }
             }
-        });
 
-        entries! {
             fn $put_signal(dest: *mut u8, source: *const u8, nelems: usize, sig_addr: *mut u8, signal: u64, sig_op: c_int, pe: c_int, ctx: usize, call: &Call) {
                 // SAFETY: the caller's promise.
                 unsafe { put_signal(call, (dest, source, nelems), (sig_addr, signal, sig_op), call.aim(ctx, pe), $when) }
@@ -99,19 +77,15 @@ unsafe fn put_signal(
 
 macro_rules! elements {
     ($($type:ty: $p:ident, $g:ident;)+) => {
-        $(quick_entry!(fn $p(dest: *mut u8, value: u64, pe: c_int, ctx: usize, call: &Call) {
-            if let Some(to) = shortcut(dest, size_of::<$type>(), pe, ctx) => copy::write(to.cast(), value as $type);
-            else {
+        entries! {$(
+            fn $p(dest: *mut u8, value: u64, pe: c_int, ctx: usize, call: &Call) {
                 let (job, ctx, pe) = call.aim(ctx, pe);
                 let to = job.place(call, (dest, "dest"), size_of::<$type>());
                 // SAFETY: the place is checked.
                 call.ok(unsafe { ctx.put_value(to, value as $type, pe) });
             }
-        });
 
-        quick_entry!(fn $g(source: *const u8, pe: c_int, ctx: usize, call: &Call) -> u64 {
-            if let Some(from) = shortcut(source, size_of::<$type>(), pe, ctx) => copy::read::<$type>(from.cast()).into();
-            else {
+            fn $g(source: *const u8, pe: c_int, ctx: usize, call: &Call) -> u64 {
                 let (job, ctx, pe) = call.aim(ctx, pe);
                 // SAFETY: the source is checked, and any bits are an integer.
                 u64::from(unsafe {
@@ -121,7 +95,7 @@ macro_rules! elements {
                     }
                 })
             }
-        });)+
+        )+}
     };
 }
 

@@ -89,6 +89,19 @@ fn the_untyped_calls_work() {
 }
 
 #[test]
+fn optimized_programs_take_shortcuts_that_tools_still_see() {
+    let wrap = "-Wl,--wrap=shmem_long_atomic_inc";
+    let program = build("inline.c", &["-O2", wrap]);
+    let (image, table) = (fs::read(&program).unwrap(), b"shmemx_shortcuts_v1");
+    assert!(image.windows(table.len()).any(|name| name == table), "nothing was inlined");
+    passes_by_every_route(2, &program, "all");
+    for flags in [&["-xc++"][..], &["-fno-PIE", "-no-pie"], &["-static-libshmem"]] {
+        let program = build("inline.c", &[&["-O2", wrap], flags].concat());
+        passes(&Launch::mapped(2), 2, &program, "all");
+    }
+}
+
+#[test]
 fn start_pes_finalizes_at_exit() {
     passes_by_every_route(2, &API, "never_finalized");
 }
@@ -136,7 +149,7 @@ fn globals_are_symmetric_however_the_program_is_linked() {
 
 #[test]
 fn misuse_ends_the_job_and_names_the_call_the_argument_and_the_pe() {
-    let program = build("misuse.c", &[]);
+    let program = build("misuse.c", &["-O2"]);
     for (case, words) in [
         ("stack_address", ["shmem_long_p", "dest", "not symmetric"]),
         ("peers_address", ["shmem_long_g", "source", "PE 1's copy"]),

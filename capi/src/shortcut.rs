@@ -1,0 +1,68 @@
+//! Keeps the table from which `include/shmem_inline.h.in` finds the target of a plain load or store.
+//!
+//! Such a call takes a few nanoseconds, half of which a jump into the library would add. The table
+//! admits only what the general path would do in the same way, and nothing when there is no job.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+
+/// This PE's copy of a segment.
+#[repr(C)]
+struct Range {
+    start: AtomicUsize,
+    len: AtomicUsize,
+    /// Where each PE's copy starts, or 0.
+    bases: AtomicPtr<usize>,
+}
+
+/// Programs are compiled against this layout.
+#[repr(C)]
+struct Table {
+    /// The host heap, and the variables.
+    ranges: [Range; 2],
+    /// The most elements in a transfer, so few that their size cannot overflow.
+    most: AtomicUsize,
+    /// Whether no operation goes through the proxy, so that a quiet is only a fence.
+    direct: AtomicU32,
+    /// By a context's handle, the number of PEs, or 0. Storing it releases the rest.
+    pes: [AtomicU32; 256],
+}
+
+#[unsafe(export_name = "shmemx_shortcuts_v1")]
+// SAFETY: zero is a value of every atomic.
+static TABLE: Table = unsafe { std::mem::zeroed() };
+
+/// Starts a job's table, with the bases of each range. It admits nothing yet.
+///
+/// # Safety
+/// The bases stay valid until [`close`], and have an entry for each PE that is [admitted](admit).
+pub unsafe fn open(bases: [&[usize]; 2], me: usize, direct: bool) {
+    for (range, bases) in TABLE.ranges.iter().zip(bases) {
+        range.start.store(bases[me], Relaxed);
+        range.len.store(0, Relaxed);
+        range.bases.store(bases.as_ptr().cast_mut(), Relaxed);
+    }
+    TABLE.most.store(usize::MAX >> u8::BITS, Relaxed);
+    TABLE.direct.store(direct.into(), Relaxed);
+}
+
+/// Admits the first `len` bytes of a range, which every PE has backed.
+pub fn extend(range: usize, len: usize) {
+    TABLE.ranges[range].len.store(len, Release);
+}
+
+/// Admits a context's calls to the first `pes` PEs of the job; 0 undoes that.
+pub fn admit(ctx: usize, pes: usize) {
+    TABLE.pes.get(ctx).inspect(|entry| entry.store(pes as u32, Release));
+}
+
+/// From now on the local side of a transfer may be beyond the CPU's reach, and the proxy has work.
+#[cfg(feature = "gpu")]
+pub fn expect_a_gpu() {
+    TABLE.most.store(0, Relaxed);
+    TABLE.direct.store(0, Relaxed);
+}
+
+pub fn close() {
+    TABLE.pes.iter().for_each(|pes| pes.store(0, Relaxed));
+}

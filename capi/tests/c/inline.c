@@ -1,0 +1,69 @@
+/* Built with optimization, as C and as C++, so that small operations make no call. Tools must still see
+   theirs: one function is replaced here, and the linker wraps another. */
+#include "check.h"
+#include <pshmem.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static long words[3];
+static unsigned char bytes[64];
+static int replaced, wrapped;
+
+/* It comes before the tool, so the header's body is the one that it knows. */
+static void store(long value) { shmem_long_p(&words[0], value, right); }
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+void shmem_long_p(long *dest, long value, int pe) {
+    replaced++;
+    pshmem_long_p(dest, value, pe);
+}
+
+void __wrap_shmem_long_atomic_inc(long *dest, int pe) {
+    __atomic_fetch_add(&wrapped, 1, __ATOMIC_RELAXED);
+    pshmem_long_atomic_inc(dest, pe);
+}
+#ifdef __cplusplus
+}
+#endif
+
+static void every_short_length(unsigned char *box) {
+    unsigned char out[20], in[22];
+    for (size_t len = 0; len <= sizeof out; len++) {
+        memset(box, 0, 22), memset(in, 0, sizeof in), memset(out, (int)len, len);
+        shmem_barrier_all();
+        shmem_putmem(box + 1, out, len, right);
+        shmem_quiet();
+        shmem_getmem(in + 1, box + 1, len, right);
+        shmem_barrier_all();
+        for (size_t i = 0; i < sizeof in; i++) CHECK(in[i] == (i - 1 < len ? len : 0) && box[i] == in[i]);
+    }
+}
+
+static void a_child_reaches_nobody(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) shmem_long_atomic_set(&words[0], -1, right), _exit(0);
+    CHECK(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 1);
+}
+
+static void all(void) {
+    start();
+    every_short_length(bytes);
+    every_short_length((unsigned char *)shmem_malloc(22));
+    for (int i = 1; i <= 100; i++) store(i), shmem_fence(), shmem_long_atomic_inc(&words[1], right);
+    a_child_reaches_nobody();
+    shmem_barrier_all();
+    CHECK(replaced == 100 && wrapped == 100 && words[0] == 100 && words[1] == 100);
+
+    /* Neither loop ends if the compiler keeps a word in a register across a shortcut. */
+    if (me == 0) shmem_long_atomic_set(&words[2], 1, right);
+    for (long seen = 0; !seen;) shmem_long_get(&seen, &words[2], 1, 1);
+    if (me == 1) shmem_long_atomic_add(&words[2], 2, 0);
+    while (me == 0 && !words[2]) shmem_quiet();
+    shmem_finalize();
+}
+
+#define CASES(X) X(all)
+MAIN(CASES)
