@@ -245,7 +245,10 @@ fn cxx_builds_with_the_wrapper_pkg_config_and_cmake() {
 
     let project = format!(
         "cmake_minimum_required(VERSION 3.16)\nproject(ring CXX)\nfind_package(oxshmem 0.1 REQUIRED)\n\
-         add_executable(ring \"{source}\")\ntarget_link_libraries(ring oxshmem::shmem)\n"
+         add_executable(ring \"{source}\")\ntarget_link_libraries(ring oxshmem::shmem)\n\
+         add_library(module MODULE \"{source}\")\ntarget_link_libraries(module oxshmem::shmem_static)\n\
+         enable_language(C)\nadd_executable(unloads \"{CRATE}/tests/c/unloads.c\")\n\
+         target_include_directories(unloads PRIVATE include)\ntarget_link_libraries(unloads dl pthread)\n"
     );
     fs::write(PREFIX.join("CMakeLists.txt"), project).unwrap();
     for args in [["-B", "cmake"], ["--build", "cmake"]] {
@@ -257,4 +260,6 @@ fn cxx_builds_with_the_wrapper_pkg_config_and_cmake() {
         );
     }
     passes(&launch, 2, &PREFIX.join("cmake/ring"), "all");
+    let launch = launch.env("MODULE", PREFIX.join("cmake/libmodule.so"));
+    passes(&launch, 2, &PREFIX.join("cmake/unloads"), "all");
 }
