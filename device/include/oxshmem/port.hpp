@@ -203,7 +203,10 @@ OXSHMEM_INLINE void acquire() { fence(); }
 
 // Tells the compiler that `pointer` is in global memory, which has the cheaper instructions.
 template <class T> OXSHMEM_INLINE T *global(T *pointer) {
-  return static_cast<T *>(__cvta_global_to_generic(size_t(pointer)));
+  size_t bits = size_t(pointer);
+  // Without this, nvcc 13.0 never finishes a kernel that has loaded the pointer from memory.
+  asm("" : "+l"(bits));
+  return static_cast<T *>(__cvta_global_to_generic(bits));
 }
 
 // Takes the function's address, which makes calls to it save registers on the stack. Otherwise each

@@ -19,9 +19,11 @@ template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready
   spin_until(state, 3, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
 }
 
-// Consecutive numbers from `counter` for `lanes`, with one atomic.
-OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes) {
-  return lanes.once([&] { return port::fetch_add(counter, u64(lanes.size())); }) + lanes.rank();
+// Consecutive numbers from `counter` for `lanes`, with one atomic. `meanwhile` runs while that travels.
+template <class F> OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes, F meanwhile) {
+  u64 first = lanes.rank() ? 0 : port::fetch_add(counter, u64(lanes.size()));
+  meanwhile();
+  return lanes.from_lane(first, port::first_lane(lanes.lanes())) + lanes.rank();
 }
 
 // Waits until the slot of `ticket` is free. Only the first in line reads the proxy's position, since
@@ -36,16 +38,20 @@ OXSHMEM_OUTLINE void await_slot(State *state, u32 ring, u64 ticket) {
   });
 }
 
-OXSHMEM_INLINE void write_slot(State *state, u32 ring, u64 ticket, Command command) {
+// Takes tickets for `lanes`, which share a ring, and writes their commands.
+OXSHMEM_INLINE u64 write_slot(State *state, u32 ring, Command command, Wave lanes) {
   constexpr u64 top = u64(1) << 63;
-  if (ticket >= port::load_acquire(&state->rings[ring].consumed.word) + ring_slots)
-    port::far(await_slot)(state, ring, ticket);
+  RingState *counts = &state->rings[ring];
+  Ring *slots = &state->pinned->rings[ring];
+  u64 consumed;
+  u64 ticket = take(&counts->tickets.word, lanes, [&] { consumed = port::load_acquire(&counts->consumed.word); });
+  if (ticket >= consumed + ring_slots) port::far(await_slot)(state, ring, ticket);
   u64 lap = ticket & ring_slots ? 0 : top;
   u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
-  Ring *slots = &state->pinned->rings[ring];
   u32 slot = ticket % ring_slots;
   port::store_pair(&slots->tails[slot], {(command.a & ~top) | lap, (command.b & ~top) | lap});
   port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
+  return ticket;
 }
 
 // Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
@@ -54,19 +60,17 @@ OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
   auto shares_ring = [&](port::Mask with_first_of) {
     return ring == port::shuffle(all.lanes(), ring, port::first_lane(with_first_of));
   };
-  u64 *tickets = &state->rings[ring].tickets.word, ticket = 0;
   if constexpr (!port::lockstep) {
     bool one_ring = all.where(shares_ring(all.lanes())).lanes() == all.lanes();
-    ticket = one_ring ? take(tickets, all) : port::fetch_add(tickets, u64(1));
-    write_slot(state, ring, ticket, command);
-  } else {
-    // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
-    for (port::Mask left = all.lanes(); left;) {
-      bool mine = shares_ring(left);
-      Wave lanes = all.where(mine);
-      left &= ~lanes.lanes();
-      if (mine) write_slot(state, ring, ticket = take(tickets, lanes), command);
-    }
+    return write_slot(state, ring, command, one_ring ? all : Wave(port::Mask(1) << port::lane()));
+  }
+  // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
+  u64 ticket = 0;
+  for (port::Mask left = all.lanes(); left;) {
+    bool mine = shares_ring(left);
+    Wave lanes = all.where(mine);
+    left &= ~lanes.lanes();
+    if (mine) ticket = write_slot(state, ring, command, lanes);
   }
   return ticket;
 }
@@ -84,7 +88,7 @@ template <u32 Cells> struct Cell {
   OXSHMEM_INLINE u32 stamp() const { return stamp_before() + Cells; }
 
   static OXSHMEM_INLINE Cell claim(State *state, Pool<Cells> *pool) {
-    Cell cell{u32(take(&pool->next.word, Wave::active()))};
+    Cell cell{u32(take(&pool->next.word, Wave::active(), [] {}))};
     const u32 *lap = &pool->laps[cell.index()];
     if (port::load_acquire(lap) != cell.stamp_before())
       port::far(await_lap)(state, lap, cell.stamp_before());

@@ -200,31 +200,26 @@ OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool p
   round.end();
 }
 
-// Ends the job unless every member gives this `value`.
-OXSHMEM_OUTLINE void agree_on(Context ctx, Team team, Call call, Refusal otherwise, u64 value) {
-  Round<Thread> round(ctx, team, call, {});
-  round.for_others([&](u32 member) { round.send(member, 0, value); });
-  round.for_others([&](u32 member) {
-    u64 theirs = round.receive(member, 0);
-    if (theirs != value) port::far(refuse)(ctx.state_, ctx.ring_, call, otherwise, value, theirs, team.world_pe(member));
-  });
-  round.end();
-}
-
 // The arguments that all members give alike. `form` tells a call's variants, types and operations apart.
 struct Terms { u64 bytes, form, root, dest, source; };
 
-// In checked mode, compares the members' terms.
+// In checked mode, compares the members' terms, one in each round. Out of line, its registers would
+// count in every kernel of the source file.
 template <class Scope>
 OXSHMEM_INLINE void agree(const Context &ctx, const Team &team, Call call, Terms terms, Scope scope) {
   if (__builtin_expect(!ctx.checked_, 1)) return;
-  lead(scope, [&] {
-    OXSHMEM_NO_UNROLL
-    for (u32 i = 0; i < sizeof terms / 8; ++i) {
-      port::far(agree_on)(ctx, team, call, Refusal(u32(Refusal::OtherBytes) + i), terms.bytes);
-      terms = {terms.form, terms.root, terms.dest, terms.source, 0};
-    }
-  });
+  OXSHMEM_NO_UNROLL
+  for (u32 why = u32(Refusal::OtherBytes); why <= u32(Refusal::OtherSource); ++why) {
+    u64 mine = terms.bytes;
+    terms = {terms.form, terms.root, terms.dest, terms.source, 0};
+    Round<Scope> round(ctx, team, call, scope);
+    round.for_others([&](u32 member) { round.send(member, 0, mine); });
+    round.for_others([&](u32 member) {
+      u64 theirs = round.receive(member, 0);
+      if (theirs != mine) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal(why), mine, theirs, team.world_pe(member));
+    });
+    round.end();
+  }
 }
 
 // Completes what the context has given the proxy. Other operations need no more than a `meet`.

@@ -37,3 +37,8 @@ extern "C" __global__ void misuse(Context ctx, Team team, u64 *dest, u64 *source
   broadcast(ctx, team, dest, source, 4, root);
   collect(ctx, team, dest, room, source, 4);
 }
+
+// It need only compile: a team in memory can send nvcc into an endless loop.
+extern "C" __global__ void teams_in_memory(Context ctx, const Team *teams) {
+  barrier(ctx, teams[Grid{}.block()], Block{});
+}

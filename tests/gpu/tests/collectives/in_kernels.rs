@@ -7,7 +7,7 @@ use oxshmem_gpu_tests::{Card, gpu_tests};
 use oxshmem_harness::Launch;
 
 use crate::model::{Element, KINDS, Script};
-use crate::{TEAMS, in_jobs, prepared, shapes};
+use crate::{BOTH_ROUTES, TEAMS, in_jobs, prepared, shapes};
 
 static IN_BLOCKS: Image = include_kernels!("block_lists");
 static IN_WAVES: Image = include_kernels!("wave_lists");
@@ -107,14 +107,14 @@ fn every_collective_at_every_scope(card: Card) {
 }
 
 fn blocks_on_many_teams_at_once(card: Card) {
-    in_jobs(card, card.pick(&[(3, 3)], shapes(card)), |world, gpu| {
+    in_jobs(card, card.pick(&[(3, 3)], &[(4, 4), (3, 2)]), |world, gpu| {
         let grid = card.pick((32, [8, 1, 1]), (64, [128, 1, 1]));
         lists::<f32>((world, gpu), (&IN_BLOCKS, "sum_f32_in_blocks", Op::Sum), grid, 12_000, 1)
     });
 }
 
 fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
-    in_jobs(card, shapes(card), |_, gpu| {
+    in_jobs(card, BOTH_ROUTES, |_, gpu| {
         let (words, failure) = (gpu.alloc::<u64>(4 * 96)?, gpu.buffer::<u32>(1)?);
         let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("barriers")?, gpu.stream()?);
         let arguments = (gpu.context(), &words, card.pick(20u32, 2000), &failure);

@@ -37,7 +37,10 @@ fn in_jobs(
     }
 }
 
-/// The shapes of most tests.
+/// One job by the mapped route, and one by both.
+const BOTH_ROUTES: &[(usize, usize)] = &[(2, 2), (3, 2)];
+
+/// The shapes in which every collective is run.
 fn shapes(card: Card) -> &'static [(usize, usize)] {
-    card.pick(&[(2, 2), (3, 2)], &[(2, 2), (3, 3), (4, 4), (2, 1), (4, 2)])
+    card.pick(BOTH_ROUTES, &[(2, 2), (3, 3), (4, 4), (2, 1), (4, 2)])
 }

@@ -5,7 +5,7 @@ use oxshmem::{Cmp, Device, ErrorKind, Heap, Memory, Op, Result, View, bf16, f16}
 use oxshmem_gpu_tests::{Card, gpu_tests};
 
 use crate::model::{Case, Element, KINDS, Kind, Script};
-use crate::{in_jobs, shapes};
+use crate::{BOTH_ROUTES, in_jobs, shapes};
 
 gpu_tests! {
     a_graph_of_collectives_is_replayed,
@@ -100,7 +100,7 @@ fn a_graph_of_collectives_is_replayed(card: Card) {
 
 /// The longest parts fill the staging area more than once.
 fn collectives_take_the_host_heap(card: Card) {
-    in_jobs(card, &[(2, 2), (3, 2)], |world, gpu| {
+    in_jobs(card, BOTH_ROUTES, |world, gpu| {
         replay::<u64, _>((gpu, world.heap()), 2, &KINDS.repeat(2), Op::Sum, 400_000, 1)
     });
 }
@@ -127,7 +127,7 @@ fn every_type_and_operation(card: Card) {
 }
 
 fn a_ring_of_puts_gets_and_signals(card: Card) {
-    in_jobs(card, shapes(card), |world, gpu| {
+    in_jobs(card, BOTH_ROUTES, |world, gpu| {
         let (left, right, stream, team) =
             (world.ring(-1), world.ring(1), gpu.stream()?, gpu.world_team());
         let values =
