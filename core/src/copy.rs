@@ -107,6 +107,27 @@ unsafe fn memmove(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// Starts fetching the cache line at `address`, to read it or to `WRITE` it.
+#[inline(always)]
+pub fn prefetch<const WRITE: bool>(address: usize) {
+    macro_rules! issue {
+        ($x86:literal, $arm:literal) => {
+            // SAFETY: a prefetch changes nothing and never faults.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                asm!($x86, in(reg) address, options(nostack, preserves_flags, nomem));
+                #[cfg(target_arch = "aarch64")]
+                asm!($arm, in(reg) address, options(nostack, preserves_flags, nomem));
+            }
+        };
+    }
+    if WRITE {
+        issue!("prefetchw [{}]", "prfm pstl1keep, [{}]");
+    } else {
+        issue!("prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+    }
+}
+
 /// Reads one value, straight into a register where it fits.
 ///
 /// # Safety

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use oxshmem_core::atomic::Amo;
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::copy::prefetch;
 use oxshmem_core::segment::{Addr, Segments};
 use oxshmem_core::{Result, error};
 
@@ -36,6 +37,23 @@ pub fn locate_word(segments: &Segments, addr: Addr, amo: Amo, pe: usize) -> Resu
         return Err(error!(InvalidArgument, "an atomic of {bytes} bytes at {addr} is misaligned"));
     }
     locate(segments, addr, bytes, pe)
+}
+
+/// Does `op` at each offset from `base`, in order. Atomics do not overlap their cache misses, so the
+/// words are fetched ahead.
+///
+/// # Safety
+/// Each offset is that of an aligned word of eight bytes in host memory.
+unsafe fn update(base: *mut u8, op: AtomicOp, run: impl Iterator<Item = (usize, u64)> + Clone) {
+    const AHEAD: usize = 16;
+    let mut ahead = run.clone().skip(AHEAD);
+    for (offset, operand) in run {
+        if let Some((offset, _)) = ahead.next() {
+            prefetch::<true>(base.addr() + offset);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Amo::new(op, Width::Eight, operand).apply(base.add(offset)) };
+    }
 }
 
 impl Lane {
@@ -96,6 +114,16 @@ impl Lane {
                         let word = mine(locate_word(segments, at, amo, me))?;
                         let result = fetches.then(|| fetch(amo.width.bytes())).transpose()?;
                         pipeline.atomic(io, word, amo, result, loose)?;
+                        if !fetches && word.is_host() && pipeline.is_idle() {
+                            let segment = segments.check(at, 0)?;
+                            let run = wire::take_updates(
+                                &mut body,
+                                amo.op,
+                                segment.id(),
+                                segment.backed(),
+                            );
+                            update(word.ptr.sub(at.offset()), amo.op, run);
+                        }
                     }
                     Action::Get(len) => {
                         pipeline.copy(io, Local::host(fetch(len)?), place(len)?, len, loose)?;

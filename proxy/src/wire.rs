@@ -196,11 +196,35 @@ pub fn take_word_puts<'a>(
     body: &mut &'a [u8],
     segment: u8,
     backed: usize,
-) -> impl ExactSizeIterator<Item = (usize, u64)> + use<'a> {
-    let start = Addr::new(segment, 0).0 | u64::from(LOOSE | 8) << 56;
+) -> impl ExactSizeIterator<Item = (usize, u64)> + Clone + use<'a> {
+    take_words(body, LOOSE | 8, u64::MAX, segment, backed)
+}
+
+/// The same for atomics on words of eight bytes that do `op` and fetch nothing, loose or not.
+#[inline]
+pub fn take_updates<'a>(
+    body: &mut &'a [u8],
+    op: AtomicOp,
+    segment: u8,
+    backed: usize,
+) -> impl ExactSizeIterator<Item = (usize, u64)> + Clone + use<'a> {
+    // A compare-and-swap is longer than a unit, so it starts no run.
+    let backed = if op == AtomicOp::CompareSwap { 0 } else { backed };
+    take_words(body, ATOMIC | WIDE | op as u8, !(u64::from(LOOSE) << 56), segment, backed)
+}
+
+#[inline(always)]
+fn take_words<'a>(
+    body: &mut &'a [u8],
+    code: u8,
+    mask: u64,
+    segment: u8,
+    backed: usize,
+) -> impl ExactSizeIterator<Item = (usize, u64)> + Clone + use<'a> {
+    let start = Addr::new(segment, 0).0 | u64::from(code) << 56;
     let unpack = move |unit: &[u8; UNIT]| {
         let [first, value]: [u64; 2] = bytemuck::cast(*unit);
-        (first.wrapping_sub(start) as usize, value)
+        ((first & mask).wrapping_sub(start) as usize, value)
     };
     let units = body.as_chunks::<UNIT>().0;
     let inside = |(offset, _): &(usize, u64)| offset.is_multiple_of(8) && offset / 8 < backed / 8;

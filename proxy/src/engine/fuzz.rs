@@ -13,7 +13,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use super::{Engine, Turn};
 use crate::link::{Buffers, Link, Links, Wire};
 use crate::op::{Channel, INLINE_BYTES};
-use crate::wire::{Action, Command, Header, Kind, Writer, decode, take_word_puts};
+use crate::wire::{Action, Command, Header, Kind, Writer, decode, take_updates, take_word_puts};
 
 const SEGMENT_BYTES: usize = 4096;
 const GUARD_BYTES: usize = 2 * INLINE_BYTES;
@@ -203,6 +203,39 @@ fn the_short_cut_for_words_takes_only_what_the_decoder_would_accept() {
         });
         assert_eq!(taken, plain.collect::<Vec<_>>());
         assert_eq!(decode(&mut body).ok(), words.get(taken.len()).map(put));
+    });
+}
+
+#[test]
+fn the_short_cut_for_updates_takes_only_what_the_decoder_would_accept() {
+    let other = (0..2u8, 0..80usize, 0..AtomicOp::ALL.len(), any::<(bool, bool)>());
+    let xor = (0..9usize).prop_map(|word| (1, 8 * word, AtomicOp::Xor as usize, (true, false)));
+    for_all(vec((prop_oneof![3 => xor, 1 => other], any::<(bool, u64)>()), 0..6), |updates| {
+        let commands: Vec<_> = (updates.into_iter())
+            .map(|((segment, offset, op, (wide, fetch)), (loose, operand))| {
+                let width = if wide { Width::Eight } else { Width::Four };
+                let amo = Amo::new(AtomicOp::ALL[op], width, operand);
+                Command {
+                    at: Addr::new(segment, offset),
+                    action: Action::Atomic { amo, fetch },
+                    loose,
+                }
+            })
+            .collect();
+        let message = request(&commands);
+        for op in AtomicOp::ALL {
+            let (_, mut body) = Header::decode(&message).unwrap();
+            let taken: Vec<_> = take_updates(&mut body, op, 1, 68).collect();
+            let plain = commands.iter().map_while(|&Command { at, action, .. }| {
+                let Action::Atomic { amo, fetch: false } = action else { return None };
+                let alike =
+                    (amo.op, amo.width) == (op, Width::Eight) && op != AtomicOp::CompareSwap;
+                let inside = at.segment() == 1 && at.offset() <= 60 && at.offset() % 8 == 0;
+                (alike && inside).then_some((at.offset(), amo.operand))
+            });
+            assert_eq!(taken, plain.collect::<Vec<_>>());
+            assert_eq!(decode(&mut body).ok().as_ref(), commands.get(taken.len()));
+        }
     });
 }
 

@@ -3,9 +3,10 @@
 //! In each round a member writes a post in its own area and others read it. Rounds alternate between
 //! two posts: nobody starts round `n + 2` before all have started `n + 1`, and so have read `n`.
 
-use std::arch::asm;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+
+use oxshmem_core::copy;
 
 use super::members::inboxes;
 use crate::join::Placement;
@@ -59,24 +60,9 @@ pub(super) fn stamps(bytes: usize) -> impl Iterator<Item = usize> {
 /// `WRITE` takes them back from those who have read them, so that the next stores need not wait.
 #[inline(always)]
 pub(super) fn prefetch<const WRITE: bool>(post: usize, len: usize) {
-    for line in (post..post + size_of::<Header>() + len.min(EAGER)).step_by(64) {
-        macro_rules! issue {
-            ($x86:literal, $arm:literal) => {
-                // SAFETY: a prefetch changes nothing and never faults.
-                unsafe {
-                    #[cfg(target_arch = "x86_64")]
-                    asm!($x86, in(reg) line, options(nostack, preserves_flags, nomem));
-                    #[cfg(target_arch = "aarch64")]
-                    asm!($arm, in(reg) line, options(nostack, preserves_flags, nomem));
-                }
-            };
-        }
-        if WRITE {
-            issue!("prefetchw [{}]", "prfm pstl1keep, [{}]");
-        } else {
-            issue!("prefetcht0 [{}]", "prfm pldl1keep, [{}]");
-        }
-    }
+    (post..post + size_of::<Header>() + len.min(EAGER))
+        .step_by(64)
+        .for_each(copy::prefetch::<WRITE>);
 }
 
 /// What a header needs of an atomic, so that a model checker can supply its own.
