@@ -163,6 +163,14 @@ unsafe fn map_chunk(file: &OwnedFd, bytes: usize, at: Option<usize>) -> Result<M
     }
 }
 
+/// Asks for a huge page behind a granule that has one small page so far. From Linux 6.1 this works
+/// even where shared memory gets none by default, and is quicker than taking 512 small ones.
+fn make_huge(granule: usize) -> bool {
+    const MADV_COLLAPSE: libc::c_int = 25;
+    // SAFETY: the advice changes no content.
+    unsafe { libc::madvise(pointer(granule), GRANULE, MADV_COLLAPSE) == 0 }
+}
+
 // SAFETY: chunks are shared, writable mappings of whole files whose pages are already allocated.
 unsafe impl Backing for Memfd {
     fn kind(&self) -> MemoryKind {
@@ -207,16 +215,21 @@ unsafe impl Backing for Memfd {
 
     unsafe fn create(&self, bytes: usize, at: Option<usize>) -> Result<Box<dyn Chunk>> {
         let file = sparse_file("oxshmem-heap", bytes)?;
-        // Taking the pages now turns a later SIGBUS into an error. A signal undoes a whole call, so
-        // each call is short.
-        for offset in (0..bytes).step_by(GRANULE) {
-            rustix::io::retry_on_intr(|| {
-                rustix::fs::fallocate(&file, FallocateFlags::empty(), offset as u64, GRANULE as u64)
-            })
-            .map_err(|errno| refused("allocate", bytes, errno))?;
-        }
         // SAFETY: the caller vouches for `at`.
         let mapping = unsafe { map_chunk(&file, bytes, at) }?;
+        let allocate = |offset: usize, len: usize| {
+            rustix::io::retry_on_intr(|| {
+                rustix::fs::fallocate(&file, FallocateFlags::empty(), offset as u64, len as u64)
+            })
+            .map_err(|errno| refused("allocate", bytes, errno))
+        };
+        // Taking the pages now turns a later SIGBUS into an error. A signal undoes a whole call, so
+        // each call is short. A failed search for a huge page is slow, so the first is the last.
+        let mut huge = true;
+        for offset in (0..bytes).step_by(GRANULE) {
+            huge = huge && allocate(offset, 1).is_ok() && make_huge(mapping.address + offset);
+            allocate(offset, GRANULE)?;
+        }
         *mapping.file.lock() = Some(file);
         Ok(Box::new(mapping))
     }
