@@ -70,6 +70,34 @@ fn a_root_that_helps_copy_fills_each_members_own_range() {
 }
 
 #[test]
+fn two_pes_that_reduce_halves_fill_each_ones_own_destination() {
+    const LEN: usize = 70_001;
+    in_job(&Launch::mapped(2), |world| {
+        let (source, dest) = (world.alloc::<u8>(LEN)?, world.alloc::<u8>(LEN + 9)?);
+        let [a, b] = [0, 1].map(|pe| common::pattern(pe, LEN));
+        let sums: Vec<u8> = a.iter().zip(&b).map(|(a, b)| a.wrapping_add(*b)).collect();
+        source.view(..).copy_from([&a, &b][world.pe()])?;
+
+        let (mut want, range) = (vec![0; LEN + 9], 1 + world.pe()..1 + world.pe() + LEN);
+        world.reduce_into(Op::Sum, dest.view(range.clone()), &source)?;
+        want[range].copy_from_slice(&sums);
+        assert!(dest.to_vec()? == want);
+
+        // One private destination sends both PEs the other way.
+        let mut private = vec![0; LEN];
+        if world.pe() == 0 {
+            world.reduce_into(Op::Sum, &mut private, &source)?;
+        } else {
+            world.reduce_into(Op::Sum, dest.view(..LEN), &source)?;
+            private = dest.view(..LEN).to_vec()?;
+        }
+        world.reduce_in_place(Op::Sum, &source)?;
+        assert!(private == sums && source.to_vec()? == sums);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
     use oxshmem::raw::Reducer;
 
@@ -84,7 +112,7 @@ fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
     fn then(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
         [f[0] * g[0], f[1] * g[0] + g[1], f[2] + g[2]]
     }
-    by_every_route(6, |world| {
+    let job = |world: &oxshmem::World<'_>| {
         let map = |pe: usize, i: usize| [2 + pe as u32, i as u32 + pe as u32, 1];
         let array = world.alloc::<[u32; 3]>(33_000)?;
         for count in [1, 700, array.len()] {
@@ -92,11 +120,13 @@ fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
             let at = array.as_ptr().cast();
             // SAFETY: the array has `count` elements of 12 bytes.
             unsafe { world.group().reduce(at, at, count, Reducer::custom(Op::Prod, 12, compose)) }?;
-            let want = |i| (0..6).map(|pe| map(pe, i)).reduce(then).unwrap();
+            let want = |i| (0..world.pes()).map(|pe| map(pe, i)).reduce(then).unwrap();
             assert!(array.view(..count).iter().eq((0..count).map(want)), "{count} elements");
         }
         Ok(())
-    });
+    };
+    in_job(&Launch::mapped(2), job);
+    by_every_route(6, job);
 }
 
 macro_rules! host_heap_tests {

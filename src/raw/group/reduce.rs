@@ -20,6 +20,8 @@ use crate::raw::{Call, Reducer, Tag};
 const TILE: usize = 8 << 10;
 /// Once each member would read this much more than it gives, they share the work instead.
 const SHARE_FROM: usize = 4 << 10;
+/// From this size each of two members reduces a half, which is worth a round to find out whether it can.
+const HALVE_FROM: usize = 32 << 10;
 
 /// What one member wants of the members' sources.
 struct Fold {
@@ -201,7 +203,10 @@ impl Turn<'_> {
         };
         // SAFETY: every source lies at `addr`, in host memory of this node, which is all mapped.
         unsafe {
-            if in_place || *common && self.shares(*bytes) {
+            let halves = *common && self.size() == 2 && *bytes >= HALVE_FROM;
+            if halves && self.halve(dest, *bytes, reducer, at(0))? {
+                self.close()?;
+            } else if in_place || *common && self.shares(*bytes) {
                 for window in windows(*bytes, whole(CHUNK, reducer) * self.size()) {
                     self.share(dest.after(window.start), window.len(), reducer, at(window.start))?;
                 }
@@ -220,6 +225,46 @@ impl Turn<'_> {
         Ok(true)
     }
 
+    /// Each of two members reduces its slice into both destinations, and so moves as many bytes as one
+    /// copy would. Gives whether both destinations allowed that.
+    ///
+    /// # Safety
+    /// `dest` and each rank's `source` have `bytes`, and `dest` is its owner's source or apart from it.
+    #[track_caller]
+    unsafe fn halve(
+        &mut self,
+        dest: Buffer,
+        bytes: usize,
+        reducer: &Reducer,
+        source: impl Fn(&Self, usize) -> *const u8,
+    ) -> Result<bool> {
+        if self.meet(dest.addr.filter(|_| !dest.gpu).map_or(0, |addr| addr.0))?.least == 0 {
+            return Ok(false);
+        }
+        let (mine, other) = (self.slice(bytes, reducer), 1 - self.rank());
+        let (theirs, a, b) = (Addr(self.value_of(other)), source(self, 0), source(self, 1));
+        for tile in windows(mine.len(), whole(TILE, reducer)) {
+            let at = mine.start + tile.start;
+            // SAFETY: the tile lies in every buffer, and only this member touches it in any of them.
+            unsafe {
+                reducer.apply(dest.after(at).ptr, a.add(at), b.add(at), tile.len());
+                self.push(theirs.after(at), dest.after(at), tile.len(), other)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// This member's share of `bytes`, in whole elements and where possible whole cache lines.
+    fn slice(&self, bytes: usize, reducer: &Reducer) -> Range<usize> {
+        let unit = if reducer.element.is_power_of_two() {
+            reducer.element.max(64)
+        } else {
+            reducer.element
+        };
+        let each = bytes.div_ceil(self.size()).next_multiple_of(unit);
+        common(&(self.rank() * each..(self.rank() + 1) * each), &(0..bytes))
+    }
+
     /// Each member reduces a slice of `bytes` into its post, and after a round all join the slices.
     /// By then every source has been read, so `dest` may be one.
     ///
@@ -233,13 +278,7 @@ impl Turn<'_> {
         reducer: &Reducer,
         source: impl Fn(&Self, usize) -> *const u8,
     ) -> Result<()> {
-        let unit = if reducer.element.is_power_of_two() {
-            reducer.element.max(64)
-        } else {
-            reducer.element
-        };
-        let each = bytes.div_ceil(self.size()).next_multiple_of(unit);
-        let mine = common(&(self.rank() * each..(self.rank() + 1) * each), &(0..bytes));
+        let mine = self.slice(bytes, reducer);
         // SAFETY: the caller's promise.
         unsafe {
             let post = Buffer::private(self.post());
