@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use oxshmem_core::copy::{read, write};
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
@@ -39,6 +40,9 @@ impl Group<'_> {
         let (dest, source) = turn.buffers(dest, source)?;
         // SAFETY: the caller's promise.
         unsafe {
+            if bytes <= size_of::<u64>() {
+                return turn.broadcast_word(dest, source, bytes, root);
+            }
             let large = bytes >= ROOT_HELPS && turn.is_one_node();
             if large && turn.broadcast_together(dest, source, bytes, root)? {
                 return Ok(());
@@ -107,6 +111,35 @@ impl Group<'_> {
 }
 
 impl Turn<'_> {
+    /// A word goes as the round's value, so it costs no more than a barrier.
+    ///
+    /// # Safety
+    /// `dest`, and at the root `source`, have `bytes`, which is eight at most.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn broadcast_word(
+        &mut self,
+        dest: Buffer,
+        source: Buffer,
+        bytes: usize,
+        root: usize,
+    ) -> Result<()> {
+        let (is_root, word) = (self.rank() == root, self.spare().cast::<u64>());
+        // SAFETY: the caller's promise, and the spare buffer is this member's own.
+        unsafe {
+            write(word, 0);
+            if is_root {
+                self.load(word.cast(), source, bytes)?;
+                self.complete()?;
+            }
+            write(word, self.meet(read(word))?.most);
+            if !is_root || dest.ptr != source.ptr {
+                self.store(dest, word.cast(), bytes)?;
+            }
+        }
+        self.complete()
+    }
+
     /// A root whose source is its destination would stand idle, so it writes the end of each other
     /// destination while their owners read the rest. Gives whether all buffers allowed that.
     ///
