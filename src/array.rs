@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use oxshmem_core::Result;
 use oxshmem_core::segment::{Addr, MemoryKind};
 
 use crate::raw::{Place, Runtime};
-use crate::{Host, Memory, Span, View};
+use crate::{Host, Memory, View};
 
 /// One PE's handle to an allocation, which keeps its memory mapped.
 pub(crate) struct Allocation {
@@ -81,13 +82,13 @@ impl<T: Pod, M: Memory> Array<'_, T, M> {
     /// error instead.
     #[inline(always)]
     #[track_caller]
-    pub fn view(&self, range: impl Span) -> View<'_, T, M> {
+    pub fn view(&self, range: impl RangeBounds<usize>) -> View<'_, T, M> {
         View::from(self).view(range)
     }
 
     /// A view of the elements in `range`, or an error if it lies outside the array.
     #[inline]
-    pub fn try_view(&self, range: impl Span) -> Result<View<'_, T, M>> {
+    pub fn try_view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T, M>> {
         View::from(self).try_view(range)
     }
 

@@ -83,6 +83,7 @@ pub enum Cmp {
 
 impl Cmp {
     /// Whether `word` compares so with `value`.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn holds<T: PartialOrd>(self, word: T, value: T) -> bool {
         match self {

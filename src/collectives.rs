@@ -21,7 +21,7 @@ impl Team<'_> {
 
     /// **Collective.** Gives every member's `value`, by PE.
     #[track_caller]
-    pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+    pub fn fcollect_value<T: Pod>(&self, value: T) -> Result<Vec<T>> {
         let mut values = vec![value; self.pes()];
         self.fcollect(&mut values, &[value]).map(|()| values)
     }

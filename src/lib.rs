@@ -65,6 +65,6 @@ pub use oxshmem_core::segment::MemoryKind;
 pub use oxshmem_core::{Error, ErrorKind, Result};
 pub use raw::{Number, Op};
 pub use team::Team;
-pub use view::{Span, View};
+pub use view::View;
 pub use when::When;
 pub use world::{Location, World};

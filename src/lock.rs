@@ -27,7 +27,7 @@ impl<M: Memory> Lock<'_, M> {
 impl<'job, M: Memory> Heap<'_, 'job, M> {
     /// Allocates a lock, which starts free.
     #[track_caller]
-    pub fn lock(&self) -> Result<Lock<'job, M>> {
+    pub fn alloc_lock(&self) -> Result<Lock<'job, M>> {
         self.atomics(1).map(|words| Lock(Atomic(words)))
     }
 }
@@ -35,8 +35,8 @@ impl<'job, M: Memory> Heap<'_, 'job, M> {
 impl<'job> World<'job> {
     /// **Collective.** Allocates a lock in host memory, which starts free.
     #[track_caller]
-    pub fn lock(&self) -> Result<Lock<'job>> {
-        self.heap().lock()
+    pub fn alloc_lock(&self) -> Result<Lock<'job>> {
+        self.heap().alloc_lock()
     }
 }
 

@@ -10,13 +10,9 @@ use oxshmem_core::{Error, Result, copy, error};
 use crate::raw::{Completion, Local, Place};
 use crate::{Array, Host, Memory, Sink, Source};
 
-/// A range of indices, such as `..`, `2..` or `i..i + 4`.
-pub trait Span: RangeBounds<usize> {}
-impl<R: RangeBounds<usize>> Span for R {}
-
 /// The start and length of `range`, if it lies within `len` elements.
 #[inline(always)]
-pub(crate) fn resolve(range: impl Span, len: usize) -> Result<(usize, usize)> {
+pub(crate) fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<(usize, usize)> {
     #[cold]
     fn outside(start: usize, end: usize, len: usize) -> Error {
         error!(OutOfBounds, "the range {start}..{end} lies outside {len} symmetric elements")
@@ -116,13 +112,13 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
     #[inline(always)]
     #[track_caller]
     #[must_use]
-    pub fn view(self, range: impl Span) -> Self {
+    pub fn view(self, range: impl RangeBounds<usize>) -> Self {
         indexed(self.try_view(range))
     }
 
     /// A part of this view, or an error if the range lies outside it.
     #[inline(always)]
-    pub fn try_view(self, range: impl Span) -> Result<Self> {
+    pub fn try_view(self, range: impl RangeBounds<usize>) -> Result<Self> {
         let (start, len) = resolve(range, self.len)?;
         let skip = start * size_of::<T>();
         Ok(Self {

@@ -79,7 +79,7 @@ fn measure(world: &World<'_>) -> Result<()> {
     count("barrier", &|| world.barrier())?;
     count("broadcast", &|| world.broadcast_value(me + 7, 1).map(|got| assert_eq!(got, 8)))?;
     count("reduce", &|| world.reduce(Op::Sum, me).map(|sum| assert_eq!(sum, pes * (pes - 1) / 2)))?;
-    count("fcollect", &|| world.all_gather(me).map(|all| assert!(all.into_iter().eq(0..pes))))?;
+    count("fcollect", &|| world.fcollect_value(me).map(|all| assert!(all.into_iter().eq(0..pes))))?;
     count("alltoall", &|| {
         let sent: Vec<_> = (0..pes).map(|to| me * pes + to).collect();
         let mut received = vec![0; sent.len()];

@@ -115,7 +115,7 @@ fn calls_that_disagree_show_both_sides() {
 fn a_stall_names_the_holder_of_a_lock_and_those_missing_from_a_collective() {
     let body = || {
         oxshmem::run(|world| {
-            let (lock, ctx) = (world.lock()?, world.ctx()?);
+            let (lock, ctx) = (world.alloc_lock()?, world.ctx()?);
             let held = (world.pe() == 2).then(|| ctx.lock(&lock)).transpose()?;
             world.barrier()?;
             match world.pe() {

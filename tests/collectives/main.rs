@@ -46,7 +46,7 @@ fn inexact_sums_have_the_same_bits_everywhere_and_every_time() {
 fn plain_values_are_reduced_gathered_and_broadcast() {
     in_job(&Launch::mapped(3), |world| {
         assert_eq!(world.reduce(Op::Sum, world.pe() as f64 + 0.5)?, 4.5);
-        assert_eq!(world.all_gather([world.pe(); 2])?, [[0, 0], [1, 1], [2, 2]]);
+        assert_eq!(world.fcollect_value([world.pe(); 2])?, [[0, 0], [1, 1], [2, 2]]);
         assert_eq!(world.broadcast_value(world.pe() * 7, 2)?, 14);
         Ok(())
     });

@@ -6,7 +6,7 @@ use oxshmem::{Cmp, ErrorKind, Heap, Memory, MemoryKind, Result, Strides, World};
 pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>) -> Result<()> {
     // Each atomic on GPU memory takes a kernel.
     let rounds = if M::KIND == MemoryKind::Host { 25 } else { 3 };
-    let (lock, count, ctx) = (heap.lock()?, heap.alloc::<usize>(1)?, world.ctx()?);
+    let (lock, count, ctx) = (heap.alloc_lock()?, heap.alloc::<usize>(1)?, world.ctx()?);
     let (me, last) = (world.pe(), world.pes() - 1);
     assert_eq!(ctx.lock_holder(&lock)?, None);
     world.barrier()?;

@@ -16,7 +16,7 @@ fn splits_nest_reverse_and_translate() {
         let even = world.split_strided(0, 2, 3)?;
         assert_eq!(even.as_ref().map(members), me.is_multiple_of(2).then_some(vec![0, 2, 4]));
         let reversed = world.split_strided(4, -1, 5)?.unwrap();
-        assert_eq!(reversed.all_gather(me)?, [4, 3, 2, 1, 0]);
+        assert_eq!(reversed.fcollect_value(me)?, [4, 3, 2, 1, 0]);
         if let Some(even) = even {
             let ends = even.split_strided(0, 2, 2)?;
             assert_eq!(ends.as_ref().map(members), (me != 2).then_some(vec![0, 4]));
@@ -26,11 +26,11 @@ fn splits_nest_reverse_and_translate() {
             );
         }
         let (row, column) = world.split_2d(3)?;
-        assert_eq!(row.all_gather(me)?, if me < 3 { vec![0, 1, 2] } else { vec![3, 4] });
-        assert_eq!(column.all_gather(me)?, [vec![0, 3], vec![1, 4], vec![2]][me % 3]);
+        assert_eq!(row.fcollect_value(me)?, if me < 3 { vec![0, 1, 2] } else { vec![3, 4] });
+        assert_eq!(column.fcollect_value(me)?, [vec![0, 3], vec![1, 4], vec![2]][me % 3]);
         assert_eq!(world.split_2d(99)?.0.pes(), 5);
         let near: Vec<usize> = (0..5).filter(|pe| world.is_on_node(*pe)).collect();
-        assert_eq!(world.shared().all_gather(me)?, near);
+        assert_eq!(world.shared().fcollect_value(me)?, near);
         Ok(())
     });
 }
