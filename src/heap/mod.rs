@@ -52,16 +52,6 @@ pub struct RawHeap {
     backing: Box<dyn Backing>,
 }
 
-impl Drop for RawHeap {
-    /// A GPU heap that was not closed belongs to a failed job, whose other PEs may still map it. It
-    /// must not be freed under them, so it is left to the end of the process.
-    fn drop(&mut self) {
-        if self.backing.kind() == MemoryKind::Gpu {
-            std::mem::forget(self.state.get_mut().space.take());
-        }
-    }
-}
-
 impl RawHeap {
     pub(crate) fn open(rt: &Runtime, backing: Box<dyn Backing>) -> Result<Self> {
         let space = Some(Space::open(rt, &*backing)?);
@@ -163,6 +153,11 @@ impl RawHeap {
         let state = &mut *self.state.lock();
         *(if unmapped.is_ok() { &mut state.closed } else { &mut state.space }) = space;
         unmapped
+    }
+
+    /// Leaves its memory to the end of the process, unless it has been closed.
+    pub(crate) fn leak(&self) {
+        std::mem::forget(self.state.lock().space.take());
     }
 
     fn tag(&self, call: Call, a: u64, b: u64) -> Tag {

@@ -61,10 +61,12 @@ pub struct Runtime {
 }
 
 impl Drop for Runtime {
-    /// After a failure across nodes, MPI may still hold receives and windows on this memory.
+    /// A job that failed keeps the memory that others may still use: neighbours map its GPU heap, and
+    /// across nodes MPI holds receives and windows on the rest.
     fn drop(&mut self) {
+        self.gpu.get().inspect(|heap| heap.leak());
         if self.proxy.lends_memory() {
-            std::mem::forget(self.host.take());
+            self.host.get().inspect(|heap| heap.leak());
             self.control.leak();
         }
     }
