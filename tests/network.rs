@@ -8,7 +8,7 @@ use std::time::Duration;
 use mpi::Threading;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use oxshmem::raw::Network;
-use oxshmem::{Cmp, Job, Result, World};
+use oxshmem::{Cmp, Job, Op, Result, World};
 use oxshmem_harness::{Launch, on_test_hosts};
 
 /// Words in a transfer of several fragments and an odd end.
@@ -73,12 +73,11 @@ fn one_word_stays_exact_under_its_owner_a_neighbour_and_other_nodes() {
     const TICKETS: u64 = 100;
     Launch::across(4).run(|| {
         oxshmem::run(|world| {
-            // By either layout PE 2 has a neighbour, and PE 0 is on another node.
             let (owner, ctx) = (2, world.ctx()?);
             let (word, claimed) = (world.atomic(0u64)?, world.atomic(0u64)?);
             let (finished, mut added) = (world.atomic(0u64)?, 0);
             let near = world.is_on_node(owner);
-            assert!(!near || world.pe() != 0);
+            assert!((2..4).contains(&world.reduce(Op::Sum, u32::from(near))?));
             // Those on the node keep adding for as long as any other PE does.
             let mut last = None;
             for _ in 0..TICKETS {
