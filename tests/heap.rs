@@ -2,10 +2,11 @@
 
 mod common;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use common::{Launch, assert_error, by_every_route, in_job, pattern};
-use oxshmem::raw::{Memfd, Options, Source};
+use oxshmem::raw::{Addr, CONTROL_SEGMENT, Memfd, Options, Source};
 use oxshmem::{Cmp, Error, ErrorKind, Job, MemoryKind, Result, World};
 use oxshmem_core::backing::{Backing, Chunk, Handle, Reservation};
 
@@ -13,6 +14,14 @@ use oxshmem_core::backing::{Backing, Chunk, Handle, Reservation};
 struct Scattered {
     inner: Memfd,
     unreachable: bool,
+    /// What it passes for.
+    kind: MemoryKind,
+}
+
+impl Default for Scattered {
+    fn default() -> Self {
+        Self { inner: Memfd::new(1), unreachable: false, kind: MemoryKind::Host }
+    }
 }
 
 /// How many more creations and imports succeed in this process before one fails.
@@ -28,7 +37,7 @@ fn maybe_fail(call: &str) -> Result<()> {
 // SAFETY: every chunk is `Memfd`'s own.
 unsafe impl Backing for Scattered {
     fn kind(&self) -> MemoryKind {
-        self.inner.kind()
+        self.kind
     }
 
     fn granule(&self) -> usize {
@@ -78,7 +87,7 @@ unsafe impl Backing for Scattered {
 }
 
 fn scattered(body: impl FnOnce(&World<'_>) -> Result<()>) {
-    let backing = Box::new(Scattered { inner: Memfd::new(1), unreachable: false });
+    let backing = Box::new(Scattered::default());
     let options = Options { backing: Some(backing), ..Options::default() };
     Job::start(Source::Environment, options).unwrap().run(body).unwrap();
 }
@@ -280,7 +289,7 @@ fn one_pes_failure_to_create_or_import_is_every_pes_error() {
 fn a_neighbour_that_cannot_be_mapped_gives_one_warning() {
     Launch::mapped(3).inspect(
         || {
-            let backing = Box::new(Scattered { inner: Memfd::new(1), unreachable: true });
+            let backing = Box::new(Scattered { unreachable: true, ..Scattered::default() });
             let job = Job::start(
                 Source::Environment,
                 Options { backing: Some(backing), ..Options::default() },
@@ -318,4 +327,60 @@ fn pes_in_different_calls_get_an_error_that_shows_both() {
         );
         assert_usable(world, 100)
     });
+}
+
+/// Whether shared memory of the library's lies at `address`.
+fn is_mapped(address: usize) -> bool {
+    let holds = |line: &str| {
+        let mut ends = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
+        (ends.next().unwrap()..ends.next().unwrap()).contains(&address)
+    };
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines().any(|line| line.contains("memfd:oxshmem") && holds(line))
+}
+
+/// Where this PE's copy of a new allocation lies, in a heap that passes for a GPU's.
+fn gpu_address(job: &Job) -> usize {
+    let (rt, backing) =
+        (job.runtime(), Scattered { kind: MemoryKind::Gpu, ..Scattered::default() });
+    rt.local_address(rt.open_heap(Box::new(backing)).unwrap().alloc(rt, 8, 8, false).unwrap())
+}
+
+#[test]
+fn a_finished_job_keeps_its_heaps_until_its_last_handle_goes() {
+    for launch in Launch::routes(2, cfg!(feature = "mpi")) {
+        launch.run(|| {
+            let job = Job::join().unwrap();
+            let handle = job.alloc::<u8>(1).unwrap();
+            let addresses = [handle.as_ptr().addr(), gpu_address(&job)];
+            job.finish().unwrap();
+            assert_eq!(addresses.map(is_mapped), [true; 2]);
+            drop(handle);
+            assert_eq!(addresses.map(is_mapped), [false; 2]);
+        });
+    }
+}
+
+#[test]
+fn a_failed_job_keeps_the_memory_that_others_may_still_use() {
+    for (route, launch) in Launch::routes(2, cfg!(feature = "mpi")).into_iter().enumerate() {
+        let body = || {
+            let job = Job::join().unwrap();
+            let control = job.runtime().local_address(Addr::new(CONTROL_SEGMENT, 0));
+            let addresses =
+                [job.alloc::<u8>(1).unwrap().as_ptr().addr(), control, gpu_address(&job)];
+            while job.pe() == 1 {
+                std::thread::park();
+            }
+            let runtime = Arc::downgrade(job.runtime());
+            job.run(|_| Err::<(), _>(Error::new(ErrorKind::Other, "no luck"))).unwrap_err();
+            assert_eq!(runtime.strong_count(), 0);
+            let line = format!("mapped: {:?}\n", addresses.map(is_mapped));
+            eprint!("{line}");
+            std::process::exit(1);
+        };
+        let lent_to_mpi = route > 0;
+        let kept = format!("mapped: {:?}", [lent_to_mpi, lent_to_mpi, true]);
+        launch.inspect(body, |outcome| outcome.assert_failed_with(&[&kept]));
+    }
 }

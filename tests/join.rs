@@ -94,6 +94,18 @@ fn a_programs_own_communicator_becomes_a_job_and_stays_its_own() {
 }
 
 #[test]
+#[cfg(feature = "mpi")]
+fn a_thread_that_may_not_call_mpi_is_refused() {
+    Launch::mpirun(1).run(|| {
+        let (_universe, level) = mpi::initialize_with_threading(mpi::Threading::Funneled).unwrap();
+        assert_eq!(level, mpi::Threading::Funneled);
+        let join = || Job::from_communicator(&mpi::topology::SimpleCommunicator::world()).map(drop);
+        let elsewhere = std::thread::spawn(join).join().unwrap();
+        assert_error(elsewhere, ErrorKind::Launch, &["the thread that started MPI"]);
+    });
+}
+
+#[test]
 fn a_token_joins_processes_that_no_launcher_knows() {
     by_shell(3, "RANK=$i").env("TOKEN", Job::new_token().unwrap()).run(|| {
         let token = std::env::var("TOKEN").unwrap();

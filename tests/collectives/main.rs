@@ -43,6 +43,20 @@ fn inexact_sums_have_the_same_bits_everywhere_and_every_time() {
 }
 
 #[test]
+fn subsets_of_three_five_and_seven_reduce_exactly_in_place() {
+    in_job(&Launch::mapped(7), |world| {
+        let array = world.alloc::<usize>(9000)?;
+        for (pes, len) in [3, 5, 7].into_iter().flat_map(|pes| [(pes, 1), (pes, array.len())]) {
+            let Some(team) = world.split_strided(7 - pes, 1, pes)? else { continue };
+            (0..len).for_each(|i| array.view(..).store(i, i << team.pe()));
+            team.reduce_in_place(Op::Sum, array.view(..len))?;
+            assert!(array.view(..len).iter().eq((0..len).map(|i| i * ((1 << pes) - 1))));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn plain_values_are_reduced_gathered_and_broadcast() {
     in_job(&Launch::mapped(3), |world| {
         assert_eq!(world.reduce(Op::Sum, world.pe() as f64 + 0.5)?, 4.5);

@@ -66,6 +66,22 @@ fn check_trace(text: &str) {
             "{signal}"
         );
     }
+    // A viewer drops a span that partly overlaps another of its thread.
+    let nanos = |event: &Value, key: &str| (event[key].as_f64().unwrap() * 1e3).round() as u64;
+    let spans = || {
+        let all = events.iter().filter(|event| event["ph"] == "X");
+        all.map(|event| {
+            (&event["tid"], nanos(event, "ts"), nanos(event, "ts") + nanos(event, "dur"))
+        })
+    };
+    for (thread, start, end) in spans() {
+        assert!(
+            !spans().any(|other| other.0 == thread
+                && start < other.1
+                && other.1 < end
+                && end < other.2)
+        );
+    }
     let is_long = |event: &&Value| event["pid"] == 1 && event["dur"].as_f64() > Some(1e5);
     let last = events.iter().rfind(is_long).unwrap();
     assert!(last["name"].as_str().unwrap().starts_with("wait for"), "{last}");
