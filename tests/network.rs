@@ -73,7 +73,8 @@ fn one_word_stays_exact_under_its_owner_a_neighbour_and_other_nodes() {
     const TICKETS: u64 = 100;
     Launch::across(4).run(|| {
         oxshmem::run(|world| {
-            let (owner, ctx) = (2, world.ctx()?);
+            let accompanied = if world.shared().pes() > 1 { world.pe() } else { 0 };
+            let (owner, ctx) = (world.reduce(Op::Max, accompanied)?, world.ctx()?);
             let (word, claimed) = (world.atomic(0u64)?, world.atomic(0u64)?);
             let (finished, mut added) = (world.atomic(0u64)?, 0);
             let near = world.is_on_node(owner);
