@@ -4,6 +4,7 @@ mod disassembly;
 mod faults;
 mod host_calls;
 mod host_collectives;
+mod lifetimes;
 mod sync;
 mod transfers;
 mod watch;
