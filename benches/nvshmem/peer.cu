@@ -16,7 +16,7 @@
 namespace {
 
 using Kernel = void (*)(Context, Team, Work);
-constexpr size_t MiB = 1 << 20, longest = 64 * MiB, slots = 4, flag_bytes = 4096;
+constexpr size_t MiB = 1 << 20, longest = 64 * MiB, slots = 4, flag_bytes = 8 * flag_gap * flag_places;
 const Team world{NVSHMEM_TEAM_WORLD};
 Context ctx;
 Work base;
@@ -97,7 +97,8 @@ double latency(Kernel kernel, Work work, int active, std::vector<int> shapes) {
 
 void pairs() {
   auto sizes = [](const char *name, Kernel word, Kernel block, int active, int holder) {
-    for (size_t bytes : {size_t(8), size_t(4096), MiB}) {
+    for (size_t bytes : {size_t(8), size_t(4096), MiB, longest}) {
+      if (bytes == longest && block != put_block) continue;
       Work work = fresh(bytes);
       report(name, bytes, bytes == 8 ? latency(word, work, active, {1}) : latency(block, work, active, {256, 1024}));
       check(work, ctx.pe == holder, work.peer, 1, 0);
@@ -143,7 +144,7 @@ void collectives() {
   auto sizes = [&](const char *name, Kernel kernel, u32 parts, bool scatters) {
     for (size_t bytes : {size_t(8), size_t(4096), MiB / 16, MiB}) {
       Work work = fresh(bytes);
-      report(name, bytes, latency(kernel, work, ctx.pes, bytes > 4096 ? std::vector{1024} : shapes));
+      report(name, bytes, latency(kernel, work, ctx.pes, bytes > 4096 ? std::vector{512, 1024} : shapes));
       check(work, true, 0, parts, scatters ? ctx.pe * bytes : 0);
     }
   };

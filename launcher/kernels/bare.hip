@@ -47,13 +47,13 @@ OXSHMEM_INLINE void await(const Work &work, const u64 *flag, u64 round) {
 template <class Send, class Scope>
 OXSHMEM_INLINE void bounce(const Context &ctx, const Work &work, Send send, Scope scope) {
   bool serves = ctx.my_pe() < work.peer, leads = scope.rank() == 0;
-  u64 *flag = on(ctx, work.flags, work.peer);
+  u64 *theirs = on(ctx, work.flags, work.peer);
   timed(work, [&](u64 round) {
-    if (!serves && leads) await(work, work.flags, round);
+    if (!serves && leads) await(work, work.flags + place_of(round), round);
     scope.sync();
     send();
-    if (leads) port::store_release(flag, round);
-    if (serves && leads) await(work, work.flags, round);
+    if (leads) port::store_release(theirs + place_of(round), round);
+    if (serves && leads) await(work, work.flags + place_of(round), round);
   });
 }
 
@@ -75,13 +75,13 @@ extern "C" __global__ void __launch_bounds__(1024) bare_put_block(Context ctx, T
 
 extern "C" __global__ void bare_get_word(Context ctx, Team, Work work) {
   u64 word = 0, *from = on(ctx, work.source, work.peer);
-  timed(work, [&](u64) { word = port::load(from + (word >> 63)); });
+  timed(work, [&](u64 round) { word = port::load(from + read_at(work, round) / 8 + (word >> 63)); });
   *reinterpret_cast<u64 *>(work.dest) = word;
 }
 
 extern "C" __global__ void __launch_bounds__(1024) bare_get_block(Context ctx, Team, Work work) {
   char *from = on<char>(ctx, work.source, work.peer);
-  timed(work, [&](u64) { copy(work.dest, from, work.bytes); });
+  timed(work, [&](u64 round) { copy(work.dest, from + read_at(work, round), work.bytes); });
 }
 
 extern "C" __global__ void bare_ping_pong_word(Context ctx, Team, Work work) {
@@ -103,23 +103,23 @@ extern "C" __global__ void __launch_bounds__(256) bare_put_scattered(Context ctx
 }
 
 extern "C" __global__ void bare_fetch_add(Context ctx, Team, Work work) {
-  u64 *at = on(ctx, work.flags, work.peer);
-  timed_atomic(work, true, [&](u64) { return port::fetch_add(at, u64(1)); });
+  u64 *flags = on(ctx, work.flags, work.peer);
+  timed_atomic(work, true, [&](u32 at, u64) { return port::fetch_add(flags + at, u64(1)); });
 }
 
 extern "C" __global__ void bare_swap(Context ctx, Team, Work work) {
-  u64 *at = on(ctx, work.flags, work.peer);
-  timed_atomic(work, true, [&](u64 round) { return port::swap(at, round); });
+  u64 *flags = on(ctx, work.flags, work.peer);
+  timed_atomic(work, true, [&](u32 at, u64 old) { return port::swap(flags + at, old + 1); });
 }
 
 extern "C" __global__ void bare_compare_swap(Context ctx, Team, Work work) {
-  u64 *at = on(ctx, work.flags, work.peer);
-  timed_atomic(work, true, [&](u64 round) { return port::compare_swap(at, round - 1, round); });
+  u64 *flags = on(ctx, work.flags, work.peer);
+  timed_atomic(work, true, [&](u32 at, u64 old) { return port::compare_swap(flags + at, old, old + 1); });
 }
 
 extern "C" __global__ void bare_add(Context ctx, Team, Work work) {
-  u64 *at = on(ctx, work.flags, work.peer);
-  timed_atomic(work, false, [&](u64) { return port::fetch_add(at, u64(1)), port::fence(), 0ul; });
+  u64 *flags = on(ctx, work.flags, work.peer);
+  timed_atomic(work, false, [&](u32 at, u64) { return port::fetch_add(flags + at, u64(1)), port::fence(), 0ul; });
 }
 
 // The least that a collective does: it hears from every PE, and reads `parts` parts from PE `peer` on.

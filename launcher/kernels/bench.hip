@@ -34,25 +34,28 @@ extern "C" __global__ void __launch_bounds__(1024) put_block(Context ctx, Team, 
 }
 
 extern "C" __global__ void get_word(Context ctx, Team, Work work) {
-  const u64 *from = reinterpret_cast<u64 *>(work.source);
   u64 word = 0;
   // Each address depends on the word before, whose top bit is clear.
-  timed(work, [&](u64) { word = g(ctx, from + (word >> 63), work.peer); });
+  timed(work, [&](u64 round) {
+    word = g(ctx, reinterpret_cast<u64 *>(work.source + read_at(work, round)) + (word >> 63), work.peer);
+  });
   *reinterpret_cast<u64 *>(work.dest) = word;
 }
 
 extern "C" __global__ void __launch_bounds__(1024) get_block(Context ctx, Team, Work work) {
-  timed(work, [&](u64) { get(ctx, work.dest, work.source, work.bytes, work.peer, Block{}); });
+  timed(work, [&](u64 round) {
+    get(ctx, work.dest, work.source + read_at(work, round), work.bytes, work.peer, Block{});
+  });
 }
 
 template <class T, class Scope>
 OXSHMEM_INLINE void bounce(const Context &ctx, const Work &work, const T *source, size_t count, Scope scope) {
   bool serves = ctx.my_pe() < work.peer;
   timed(work, [&](u64 round) {
-    if (!serves) signal_wait_until(ctx, work.flags, Cmp::Ge, round, scope);
-    put_signal(ctx, reinterpret_cast<T *>(work.dest), source, count, work.flags, round, Signal::Set,
-               work.peer, scope);
-    if (serves) signal_wait_until(ctx, work.flags, Cmp::Ge, round, scope);
+    u64 *flag = work.flags + place_of(round);
+    if (!serves) signal_wait_until(ctx, flag, Cmp::Ge, round, scope);
+    put_signal(ctx, reinterpret_cast<T *>(work.dest), source, count, flag, round, Signal::Set, work.peer, scope);
+    if (serves) signal_wait_until(ctx, flag, Cmp::Ge, round, scope);
   });
 }
 
@@ -86,22 +89,21 @@ extern "C" __global__ void __launch_bounds__(256) put_scattered(Context ctx, Tea
     });
 }
 
-// Each leaves the number of its rounds in the peer's first flag.
 extern "C" __global__ void fetch_add(Context ctx, Team, Work work) {
-  timed_atomic(work, true, [&](u64) { return atomic_fetch_add(ctx, work.flags, 1, work.peer); });
+  timed_atomic(work, true, [&](u32 at, u64) { return atomic_fetch_add(ctx, work.flags + at, 1, work.peer); });
 }
 
 extern "C" __global__ void swap(Context ctx, Team, Work work) {
-  timed_atomic(work, true, [&](u64 round) { return atomic_swap(ctx, work.flags, round, work.peer); });
+  timed_atomic(work, true, [&](u32 at, u64 old) { return atomic_swap(ctx, work.flags + at, old + 1, work.peer); });
 }
 
 extern "C" __global__ void compare_swap(Context ctx, Team, Work work) {
   timed_atomic(work, true,
-               [&](u64 round) { return atomic_compare_swap(ctx, work.flags, round - 1, round, work.peer); });
+               [&](u32 at, u64 old) { return atomic_compare_swap(ctx, work.flags + at, old, old + 1, work.peer); });
 }
 
 extern "C" __global__ void add(Context ctx, Team, Work work) {
-  timed_atomic(work, false, [&](u64) { return atomic_add(ctx, work.flags, 1, work.peer), quiet(ctx), 0ul; });
+  timed_atomic(work, false, [&](u32 at, u64) { return atomic_add(ctx, work.flags + at, 1, work.peer), quiet(ctx), 0ul; });
 }
 
 extern "C" __global__ void __launch_bounds__(1024) team_barrier(Context ctx, Team team, Work work) {

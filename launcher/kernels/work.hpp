@@ -6,13 +6,24 @@ using namespace oxshmem;
 // Its twin is in `bench/gpu/rig.rs`.
 struct Work {
   char *dest, *source;
-  u64 *flags;  // zero at the start; `flag_gap` words for each PE
+  u64 *flags;  // zero at the start; `flag_gap` words for each PE, and for each of `flag_places`
   u64 *result; // nanoseconds; then how many wrong values were seen
   size_t bytes;
   u64 rounds;
   int peer;
 };
-constexpr u32 flag_gap = 16;
+constexpr u32 flag_gap = 16, flag_places = 512;
+
+// Rounds take turns over many words, since a GPU's cache is nearer for some addresses than for others.
+OXSHMEM_INLINE u32 place_of(u64 round) { return u32(round - 1) % flag_places * flag_gap; }
+OXSHMEM_INLINE u64 lap_of(u64 round) { return (round - 1) / flag_places; }
+
+// Gets walk over a window that no multiprocessor's own cache holds, and end at its start.
+OXSHMEM_INLINE u32 read_at(const Work &work, u64 round) {
+  constexpr u32 window = 1 << 20;
+  u32 pitch = (u32(work.bytes) + 127) / 128 * 128;
+  return u32(work.rounds + 1 - round) * pitch % window;
+}
 
 // Sources hold small whole numbers as floats, whose sums are exact.
 OXSHMEM_INLINE float number(int pe, size_t index) {
@@ -47,11 +58,11 @@ template <class Send> OXSHMEM_INLINE void scatter(const Work &work, u32 slots, S
     send((u32(i) * 40503 & (slots - 1)) * work.bytes);
 }
 
-// Times `update(round)`, which gives the counter's value before it. `counts` says whether that is so.
-template <class Update> OXSHMEM_INLINE void timed_atomic(const Work &work, bool counts, Update update) {
+// Times `update(place, before)`, which adds one to that flag. `fetches` says that it gives `before`.
+template <class Update> OXSHMEM_INLINE void timed_atomic(const Work &work, bool fetches, Update update) {
   u64 wrong = 0;
   timed(work, [&](u64 round) {
     // The branch makes each wait for the one before.
-    if (update(round) != round - 1 && counts) work.result[1] = ++wrong;
+    if (update(place_of(round), lap_of(round)) != lap_of(round) && fetches) work.result[1] = ++wrong;
   });
 }

@@ -5,6 +5,7 @@
 
 use oxshmem_core::Result;
 use oxshmem_core::atomic::Amo;
+use oxshmem_core::segment::Addr;
 
 use crate::engine::Engine;
 use crate::op::{Channel, Local, Op, Ticket};
@@ -107,6 +108,19 @@ impl Requests<'_> {
                 self.0.submit(ch, pe, op)
             }
         }
+    }
+
+    /// Follows a put on a relaxed channel with more of one word each, and gives how many it took.
+    /// [`submit`](Self::submit) decides on the rest, and on all outside `segment`.
+    #[inline]
+    pub fn put_words(
+        &mut self,
+        ch: Channel,
+        pe: usize,
+        segment: u8,
+        words: impl Iterator<Item = (Addr, u64)>,
+    ) -> usize {
+        self.0.append_words(ch, pe, segment, words)
     }
 
     /// See [`Proxy::quiet`](crate::Proxy::quiet).

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use oxshmem_core::Result;
 use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::copy::copy;
+use oxshmem_core::segment::Addr;
 
 use crate::link::{Links, Wire};
 use crate::op::{Channel, Counter, INLINE_BYTES, Op};
@@ -230,6 +231,20 @@ impl Stream {
             self.fetches.push_back(fetch);
         }
         fetch.is_some()
+    }
+
+    /// Adds loose puts of words to the batch while one is open and has room, and gives how many.
+    #[inline]
+    pub fn add_words(&mut self, words: impl Iterator<Item = (Addr, u64)>) -> usize {
+        if !self.is_open() {
+            return 0;
+        }
+        let (before, room) =
+            (self.batch.len(), (MESSAGE_BYTES - 3 * UNIT).saturating_sub(self.batch.len()));
+        let mut writer = Writer(&mut self.batch);
+        words.take(room / UNIT).for_each(|(at, value)| writer.loose_word(at, value));
+        self.program_until = self.this_batch();
+        (self.batch.len() - before) / UNIT
     }
 
     /// Adds any other operation, and gives the count at which its local side is done.

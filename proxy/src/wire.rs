@@ -130,6 +130,11 @@ impl Writer<'_> {
     }
 
     #[inline(always)]
+    pub fn loose_word(&mut self, to: Addr, value: u64) {
+        self.command(8, true, to, value);
+    }
+
+    #[inline(always)]
     pub fn atomic(&mut self, at: Addr, amo: Amo, fetch: bool, loose: bool) {
         let wide = if amo.width == Width::Eight { WIDE } else { 0 };
         let code = ATOMIC | wide | if fetch { FETCH } else { 0 } | amo.op as u8;

@@ -23,6 +23,7 @@
 mod arguments;
 mod buffer;
 mod kernel;
+mod levels;
 mod ordered;
 mod raw;
 mod stream;

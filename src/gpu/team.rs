@@ -10,7 +10,7 @@ use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_proxy::gpu::Service;
 
 use super::buffer::Retiring;
-use super::{Argument, Gpu};
+use super::{Argument, Gpu, levels};
 use crate::array::Allocation;
 use crate::heap::RawHeap;
 use crate::raw::{Call, Group, Runtime, Tag};
@@ -23,6 +23,7 @@ pub struct TeamHandle {
     cells: usize,
     staging: usize,
     members: usize,
+    levels: usize,
     start: i32,
     stride: i32,
     size: u32,
@@ -39,15 +40,19 @@ const CELL_BYTES: usize = 16;
 const CELLS: usize = 2048;
 const FEWEST_CELLS: usize = 2;
 const MOST_CELLS: usize = 512;
+/// Through the proxy each cell is a delivery of its own, so a copy is sooner done.
+const MOST_FAR_CELLS: usize = 64;
 const STAGING_BYTES: usize = 512 << 10;
 /// A member's piece of the staging area is a multiple of this.
 const PIECE_UNIT: usize = 16;
 
-/// Where the staging area and the list of members start, and the whole size, in a job of `pes`.
-fn layout(pes: usize) -> [usize; 3] {
+/// Where the staging area, the list of members and the steps of a meeting start, and the whole size, in
+/// a job of `pes`.
+fn layout(pes: usize) -> [usize; 4] {
     let staging = CELLS_AT + 2 * CELL_BYTES * CELLS.max(FEWEST_CELLS * pes);
     let members = staging + STAGING_BYTES.max(PIECE_UNIT * pes);
-    [staging, members, members + size_of::<i32>() * pes]
+    let steps = members + size_of::<i32>() * pes;
+    [staging, members, steps, steps + size_of::<u32>() * levels::most_words(pes)]
 }
 
 impl TeamHandle {
@@ -58,25 +63,33 @@ impl TeamHandle {
         base: usize,
         members: &[i32],
     ) -> Result<Self> {
-        let ([staging, list, _], size) = (layout(rt.pes()), members.len());
+        let ([staging, list, plan, _], size) = (layout(rt.pes()), members.len());
         let stride = members.get(1).map_or(0, |second| second - members[0]);
         let even = members.windows(2).all(|pair| pair[1] - pair[0] == stride);
         let rank = members.iter().position(|pe| *pe as usize == rt.me());
+        let rank = rank.expect("a PE is in each team that it holds");
+        let nodes = Vec::from_iter(members.iter().map(|pe| rt.placement.leaders[*pe as usize]));
+        let steps = levels::steps(&nodes, rank);
+        let most_cells =
+            if nodes.iter().all(|node| *node == nodes[0]) { MOST_CELLS } else { MOST_FAR_CELLS };
         let handle = Self {
             rounds: base,
             cells: base + CELLS_AT,
             staging: base + staging,
             members: if even { 0 } else { base + list },
+            levels: if steps.is_empty() { 0 } else { base + plan },
             start: members[0],
             stride,
             size: size as u32,
-            rank: rank.expect("a PE is in each team that it holds") as u32,
-            cells_each: (CELLS / size).clamp(FEWEST_CELLS, MOST_CELLS) as u32,
+            rank: rank as u32,
+            cells_each: (CELLS / size).clamp(FEWEST_CELLS, most_cells) as u32,
             piece: ((list - staging) / size / PIECE_UNIT * PIECE_UNIT) as u32,
         };
-        for (at, bytes) in
-            [(HANDLE_AT, bytemuck::bytes_of(&handle)), (list, bytemuck::cast_slice(members))]
-        {
+        for (at, bytes) in [
+            (HANDLE_AT, bytemuck::bytes_of(&handle)),
+            (list, bytemuck::cast_slice(members)),
+            (plan, bytemuck::cast_slice(&steps)),
+        ] {
             // SAFETY: the layout has room for each.
             unsafe { gpu.copy(base + at, bytes.as_ptr().expose_provenance(), bytes.len()) }?;
         }
@@ -85,7 +98,7 @@ impl TeamHandle {
 
     #[track_caller]
     fn scratch(rt: &Runtime, heap: &RawHeap) -> Result<Addr> {
-        heap.alloc(rt, layout(rt.pes())[2], 1, true)
+        heap.alloc(rt, layout(rt.pes())[3], 1, true)
     }
 
     /// Collective over the job: the untyped [`Gpu::team`]. Dropping the box releases the scratch once

@@ -10,34 +10,29 @@ namespace detail {
 
 // `how` holds `amo_fetches` and `amo_fenced` as wanted.
 template <class T>
-OXSHMEM_INLINE T atomic_at(const Context &ctx, Route at, int pe, Amo op, u32 how, T operand,
+OXSHMEM_INLINE T atomic_at(const Context &ctx, Call call, const T *at, int pe, Amo op, u32 how, T operand,
                            T comparand = {}) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic word has 4 or 8 bytes");
   using W = Bits<T>;
   if (op == Amo::Add && is_float<T>) op = Amo::FloatAdd;
-  if (at.mapped())
-    return bit_cast<T>(apply(op, at.pointer<W>(), bit_cast<W>(operand), bit_cast<W>(comparand)));
-  how |= u32(op) | (sizeof(T) == 8 ? amo_wide : 0);
-  return from_bits<T>(
-      port::far(offload_atomic)(ctx.state_, ctx.ring_, at, pe, how, to_bits(operand), to_bits(comparand)));
-}
-
-template <class T> OXSHMEM_INLINE Route word_route(const Context &ctx, Call call, const T *at, int pe) {
-  return route(ctx, call, at, sizeof(T), pe, sizeof(T));
+  if (is_near(ctx, at, pe)) {
+    W *word = near_route(ctx, at, pe).template pointer<W>();
+    return bit_cast<T>(apply(op, word, bit_cast<W>(operand), bit_cast<W>(comparand)));
+  }
+  Beyond word(ctx, call, at, sizeof(T), pe);
+  word.how = how | u32(op);
+  return from_bits<T>(port::far(offload_atomic)(ctx.state_, ctx.ring_, word, pe, to_bits(operand), to_bits(comparand)));
 }
 
 template <class T, class Scope>
 OXSHMEM_INLINE T fetching(const Context &ctx, Amo op, const T *at, T operand, T comparand, int pe,
                           Scope scope) {
-  return scope.once([&] {
-    Route to = word_route(ctx, Call::Atomic, at, pe);
-    return atomic_at(ctx, to, pe, op, amo_fetches, operand, comparand);
-  });
+  return scope.once([&] { return atomic_at(ctx, Call::Atomic, at, pe, op, amo_fetches, operand, comparand); });
 }
 
 template <class T, class Scope>
 OXSHMEM_INLINE void non_fetching(const Context &ctx, Amo op, T *at, T operand, int pe, Scope scope) {
-  lead(scope, [&] { atomic_at(ctx, word_route(ctx, Call::Atomic, at, pe), pe, op, 0, operand); });
+  lead(scope, [&] { atomic_at(ctx, Call::Atomic, at, pe, op, 0, operand); });
 }
 
 // Where a non-blocking fetch leaves its value. Every thread stores it, so `fetch` may be on its stack.

@@ -17,7 +17,8 @@ struct Context {
   int first_;
   u32 near_;
   u32 remote_; // whether the GPU heap of some PE is reached through the proxy
-  u32 checked_;
+  u16 checked_;
+  u16 segment_; // the fast route's, if all PEs that it misses are reached through the proxy; else 0
   u64 heap_, backed_;
   i64 stride_;
   detail::State *state_;

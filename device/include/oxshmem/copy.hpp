@@ -88,11 +88,13 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   const char *from = static_cast<const char *>(from_);
   if (scope.rank() >= most_threads) return;
   u32 rank = scope.rank(), size = least<size_t>(scope.size(), most_threads);
-  if (bytes < 64 || bytes <= size * sizeof(Word))
-    copy_words<Word>(to, from, bytes, rank, size);
-  else if (bytes <= size * 16 && (u64(to) | u64(from) | bytes) % 16 == 0)
+  // A call saves registers in every thread, which a large block has enough in flight to do without.
+  constexpr u32 large = 512;
+  if (bytes <= size * 16 && (u64(to) | u64(from) | bytes) % 16 == 0)
     copy_words<Vector>(to, from, bytes, rank, size);
-  else if (size >= tile_lanes && (grid || bytes <= size * 256))
+  else if (bytes < 64 || bytes <= size * sizeof(Word))
+    copy_words<Word>(to, from, bytes, rank, size);
+  else if (size >= tile_lanes && (grid || size >= large || bytes <= size * 256))
     copy_vectors<4, tile_lanes>(to, from, bytes, rank, size);
   else
     port::far(copy_long)(to, from, bytes, rank, size);

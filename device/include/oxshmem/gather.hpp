@@ -83,13 +83,14 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   round.end();
 }
 
-// The part of a long gather that lies between its two meetings. A `Grid` needs every copy mapped.
+// The part of a long gather that lies between its two meetings, from the member `first` places after this
+// PE on. A `Grid` needs every copy mapped.
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather job, Copies dests,
-                                  Copies sources, Scope scope) {
+                                  Copies sources, u32 first, Scope scope) {
   Route own = dests.on(ctx, ctx.pe_);
   OXSHMEM_NO_UNROLL
-  for (u32 step = 0; step < u32(team.size_); ++step) {
+  for (u32 step = first; step < u32(team.size_); ++step) {
     u32 member = after_me(team, step);
     if (!job.gives(member)) continue;
     int pe = team.world_pe(member);
@@ -105,12 +106,16 @@ OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Sco
   bool reports = scope.rank() == 0;
   Copies dests = job.dests(ctx, team, reports), sources = job.sources(ctx, team, reports);
   agree(ctx, team, job.call, {job.bytes, 0, u64(job.root), dests.address, sources.address}, scope);
-  if (fits_cells<Scope>(team, job.bytes) && !dests.on_host(ctx) && !sources.on_host(ctx))
-    return gather_in_cells<Align>(ctx, team, job, scope);
+  bool on_gpu = !dests.on_host(ctx) && !sources.on_host(ctx);
+  if (fits_cells<Scope>(team, job.bytes) && on_gpu) return gather_in_cells<Align>(ctx, team, job, scope);
   meet(ctx, team, job.call, true, scope);
-  gather_copies<Align>(ctx, team, job, dests, sources, scope);
+  gather_copies<Align>(ctx, team, job, dests, sources, on_gpu, scope);
   settle(ctx, scope);
-  meet(ctx, team, job.call, false, scope);
+  // This PE's own part concerns nobody else, so copying it hides the second meeting.
+  meet(ctx, team, job.call, false, scope, [&] {
+    char *to = dests.own + job.write_at(team.rank_), *from = sources.own + job.read_at(team.rank_);
+    if (on_gpu && job.gives(team.rank_) && to != from) copy<Align>(port::global(to), port::global(from), job.bytes, scope);
+  });
 }
 
 // A collect or an alltoallv. `dest` has `room` elements of `element` bytes, and `source` has `count`.
@@ -131,11 +136,10 @@ template <size_t Align, class Scope>
 OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varying job, Scope scope) {
   Call call = job.call();
   agree(ctx, team, call, {0, job.element << 8 | 1, 0, 0, 0}, scope);
-  Round<Scope> round(ctx, team, call, scope);
   u32 me = team.rank_, size = team.size_;
+  Round<Scope> round(ctx, team, call, scope, scope.rank() < size);
   // The start and the count of what a member is to read here.
   Pair own = {}, its = {};
-  if (scope.rank() < size) port::release();
   OXSHMEM_NO_UNROLL
   for (u32 member = 0; member < size; ++member) {
     its = job.counts ? Pair{its.low + its.high, job.counts[member]} : Pair{0, job.count};
@@ -187,11 +191,11 @@ OXSHMEM_INLINE void gather_strided(const Context &ctx, const Team &team, Strided
   for (size_t i = scope.rank(); i < job.count * u32(team.size_); i += scope.size()) {
     size_t member = i / job.count, mine = team.rank_ * job.count + i % job.count;
     int pe = team.world_pe(member);
-    Route to = route(ctx, call, job.dest + i64(i) * job.dest_stride, job.element, ctx.pe_);
-    Route from = route(ctx, call, job.source + i64(mine) * job.source_stride, job.element, pe);
+    auto *to = reinterpret_cast<Piece *>(job.dest + i64(i) * job.dest_stride);
+    auto *from = reinterpret_cast<const Piece *>(job.source + i64(mine) * job.source_stride);
     OXSHMEM_NO_UNROLL
-    for (size_t at = 0; at < job.element; at += Align)
-      write(ctx, to.after(at), read<Piece>(ctx, from.after(at), pe, false), ctx.pe_);
+    for (size_t at = 0; at < job.element / Align; ++at)
+      put_word(ctx, to + at, get_word(ctx, from + at, pe, call), ctx.pe_, call);
   }
   meet(ctx, team, call, false, scope);
 }

@@ -49,16 +49,18 @@ template <class W> OXSHMEM_INLINE W apply(Amo op, W *at, W operand, W comparand)
 constexpr u64 inbox_held = 1;   // someone is draining, or looking for deliveries
 constexpr u64 inbox_wanted = 2; // the drain kernel, which is faster than a waiter, is next
 
-OXSHMEM_INLINE void deliver(Pair where, Pair what, u64 *fetched) {
-  Amo op = Amo(u8(where.high));
-  u64 old = 0;
-  switch (u8(where.high >> 8)) {
-  case 1: port::store(reinterpret_cast<u8 *>(where.low), u8(what.low)); break;
-  case 2: port::store(reinterpret_cast<u16 *>(where.low), u16(what.low)); break;
-  case 4: old = apply<u32>(op, reinterpret_cast<u32 *>(where.low), what.low, what.high); break;
-  default: old = apply<u64>(op, reinterpret_cast<u64 *>(where.low), what.low, what.high);
+OXSHMEM_INLINE void deliver(Pinned *pinned, u32 slot, Pair delivery) {
+  u64 address = delivery.low << 16 >> 16, operand = delivery.high, old = 0;
+  u32 how = delivery.low >> 48;
+  Amo op = Amo(how & 15);
+  u64 comparand = op == Amo::CompareSwap ? port::load(&pinned->comparands[slot]) : 0;
+  switch (how >> 4 & 3) {
+  case 0: port::store(reinterpret_cast<u8 *>(address), u8(operand)); break;
+  case 1: port::store(reinterpret_cast<u16 *>(address), u16(operand)); break;
+  case 2: old = apply<u32>(op, reinterpret_cast<u32 *>(address), operand, comparand); break;
+  default: old = apply<u64>(op, reinterpret_cast<u64 *>(address), operand, comparand);
   }
-  if (u16(where.high >> 16)) port::store(fetched, old);
+  if (how & 64) port::store(&pinned->fetched[slot], old);
 }
 
 // How many deliveries the proxy has posted. Passes on the news of a failure, so that only the holder
@@ -71,25 +73,21 @@ OXSHMEM_INLINE u64 posted(State *state, u64 drained) {
   return news.low;
 }
 
-// Executes `count` deliveries from number `from`, one a thread. Those of one phase run in parallel.
-// `fenced` says that all earlier ones are visible already.
+// Executes `count` deliveries from number `from`, one a thread and 256 at most. Those of one phase run in
+// parallel. `fenced` says that all earlier ones are visible already.
 template <class Scope>
 OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Scope scope) {
   // Reads of one line of host memory take turns, at a microsecond each: no two threads share any.
   u32 rank = scope.rank(), slot = (from + rank) % inbox_slots;
-  Pair where = {}, what = {};
-  if (rank < count) {
-    where = port::load_pair(&pinned->inbox_heads[slot]);
-    what = port::load_pair(&pinned->inbox_tails[slot]);
-  }
-  u32 mine = where.high >> 32;
-  u32 first = share(scope, rank == 0, mine), last = share(scope, rank == count - 1, mine) | 1;
-  mine |= rank < count;
+  Pair delivery = {};
+  if (rank < count) delivery = port::load_pair(&pinned->inbox[slot]);
+  u32 mine = delivery.low >> 55;
+  u32 first = share(scope, rank == 0, mine), last = share(scope, rank == count - 1, mine);
   if (first & 1 && !fenced) lead(scope, [] { port::fence(); });
   OXSHMEM_NO_UNROLL
-  for (u32 phase = first | 1;; phase += 2) {
-    if (mine == phase) deliver(where, what, &pinned->fetched[slot]);
-    if (phase == last) break;
+  for (u8 phase = first >> 1;; ++phase) {
+    if (rank < count && mine >> 1 == phase) deliver(pinned, slot, delivery);
+    if (phase == last >> 1) break;
     lead(scope, [] { port::fence(); });
   }
 }

@@ -67,8 +67,9 @@ struct Pinned {
   Pair replies[reply_cells]; // each word: half of the value, and the use's stamp above it
   Pair staged[staging_cells];
   // Deliveries: stores and atomics that this GPU is to execute for someone else.
-  Pair inbox_heads[inbox_slots]; // address; operation (8), bytes (8), fetches (16), opens a phase, phase
-  Pair inbox_tails[inbox_slots]; // operand; comparand
+  // Each is: address (48), operation (4), log2 of bytes (2), fetches, opens a phase, phase (8); operand.
+  Pair inbox[inbox_slots];
+  u64 comparands[inbox_slots];
   // Written by kernels.
   Line drained;      // deliveries executed, times 2, plus 1 if by a waiting kernel
   Line drains_ended; // launches of the drain kernel that are over

@@ -15,13 +15,13 @@ constexpr u64 lock_ticket = u64(1) << 32;
 
 struct LockWord {
   const Context &ctx;
-  Route at;
+  Call call;
+  u64 *at;
 
   template <class W>
-  OXSHMEM_INLINE LockWord(const Context &ctx, Call call, W *lock)
-      : ctx(ctx), at(word_route(ctx, call, signal_word(lock), lock_home)) {}
+  OXSHMEM_INLINE LockWord(const Context &ctx, Call call, W *lock) : ctx(ctx), call(call), at(signal_word(lock)) {}
   OXSHMEM_INLINE u64 operator()(Amo op, u64 operand = 0, u64 comparand = 0) const {
-    return atomic_at(ctx, at, lock_home, op, amo_fetches, operand, comparand);
+    return atomic_at(ctx, call, at, lock_home, op, amo_fetches, operand, comparand);
   }
 };
 

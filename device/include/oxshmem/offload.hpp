@@ -1,4 +1,4 @@
-// Operations that go through the proxy. All of this is out of line.
+// Operations that miss the fast route, most of which go through the proxy. All of this is out of line.
 #ifndef OXSHMEM_OFFLOAD_HPP
 #define OXSHMEM_OFFLOAD_HPP
 
@@ -13,23 +13,42 @@ OXSHMEM_INLINE void post(State *state, u32 ring, Route route, u32 pe, Command co
   if (route.must_settle()) port::far(ask)(state, ring, {Kind::Quiet, 0, pe});
 }
 
-OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, Route to, u32 pe, u32 bytes, u64 low,
-                                   u64 high) {
-  post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, bytes, low, high});
+// Stores a word or a `Pair`; through the proxy, any number of bytes up to 16.
+OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, Beyond word, u32 pe, u64 low, u64 high) {
+  Route to = word.route(state, ring, pe);
+  if (!to.mapped()) return post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, word.bytes, low, high});
+  switch (word.bytes) {
+  case 1: return port::store(to.pointer<u8>(), u8(low));
+  case 2: return port::store(to.pointer<u16>(), u16(low));
+  case 4: return port::store(to.pointer<u32>(), u32(low));
+  case 8: return port::store(to.pointer<u64>(), low);
+  default: return port::store_pair(to.pointer<Pair>(), {low, high});
+  }
 }
 
-OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, Route from, u32 pe, u32 bytes) {
-  return port::far(ask)(state, ring, {Kind::GetInline, from.address(), pe, bytes});
+// Loads a word; through the proxy, any number of bytes up to 8. Later reads are ordered after it.
+OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, Beyond word, u32 pe) {
+  Route from = word.route(state, ring, pe);
+  if (!from.mapped()) return port::far(ask)(state, ring, {Kind::GetInline, from.address(), pe, word.bytes});
+  switch (word.bytes) {
+  case 1: return port::load_acquire(from.pointer<u8>());
+  case 2: return port::load_acquire(from.pointer<u16>());
+  case 4: return port::load_acquire(from.pointer<u32>());
+  default: return port::load_acquire(from.pointer<u64>());
+  }
 }
 
 // Added to an atomic's number: its word has 8 bytes; its old value is wanted; it follows a fence.
 constexpr u32 amo_wide = 16, amo_fetches = 256, amo_fenced = 512;
 
-OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, Route at, u32 pe, u32 how, u64 operand,
-                                   u64 comparand) {
-  Command command{Kind::Atomic, at.address(), pe, u8(how), operand, comparand};
-  command.fence_first(how & amo_fenced);
-  if (how & amo_fetches) return port::far(ask)(state, ring, command);
+OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, Beyond word, u32 pe, u64 operand, u64 comparand) {
+  Route at = word.route(state, ring, pe);
+  Amo op = Amo(u8(word.how));
+  if (at.mapped() && word.bytes == 4) return apply<u32>(op, at.pointer<u32>(), operand, comparand);
+  if (at.mapped()) return apply<u64>(op, at.pointer<u64>(), operand, comparand);
+  Command command{Kind::Atomic, at.address(), pe, u32(op) | (word.bytes == 8 ? amo_wide : 0), operand, comparand};
+  command.fence_first(word.how & amo_fenced);
+  if (word.how & amo_fetches) return port::far(ask)(state, ring, command);
   post(state, ring, at, pe, command);
   return 0;
 }
@@ -86,8 +105,9 @@ OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *lo
 constexpr u32 transfer_puts = 1, transfer_blocks = 2;
 
 template <u32 How>
-OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, Route remote, u32 pe, char *local,
+OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u64 route, u32 pe, char *local,
                                       size_t bytes, Crew crew) {
+  Route remote{route, false};
   // Above this for each lane, the copy engine is faster than the lanes.
   constexpr size_t lane_bytes = 4096;
   constexpr bool put = How & transfer_puts, blocks = How & transfer_blocks;
@@ -101,7 +121,7 @@ OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, Route remote, u32 
       u64 byte = u64(u8(local[i])) << i % 8 * 8;
       low |= i < 8 ? byte : 0, high |= i < 8 ? 0 : byte;
     }
-    return port::far(offload_store)(state, ring, remote, pe, bytes, low, high);
+    return port::far(offload_store)(state, ring, {remote, u32(bytes)}, pe, low, high);
   }
   // A get into the heap can finish without the caller, whatever its size.
   u32 width = crew.waves > 1 ? wave_size : lanes.size();
@@ -117,7 +137,7 @@ OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, Route remote, u32 
       post(state, ring, remote, pe, command);
   } else if (!put && bytes <= 8) {
     if (!leader) return;
-    u64 value = port::far(offload_load)(state, ring, remote, pe, bytes);
+    u64 value = port::far(offload_load)(state, ring, {remote, u32(bytes)}, pe);
     OXSHMEM_NO_UNROLL
     for (u32 i = 0; i < bytes; ++i) local[i] = char(value >> i * 8);
   } else {

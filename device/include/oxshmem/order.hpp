@@ -44,7 +44,7 @@ template <class Scope = Thread>
 OXSHMEM_INLINE void pe_quiet(const Context &ctx, const int *pes, size_t count, Scope scope = {}) {
   detail::lead(scope, [&] {
     for (size_t i = 0; i < count; ++i)
-      if (u32(pes[i] - ctx.first_) >= ctx.near_)
+      if (!detail::is_neighbour(ctx, pes[i]))
         port::far(detail::offload_quiet_pe)(ctx.state_, ctx.ring_, pes[i]);
     port::full_fence();
   });

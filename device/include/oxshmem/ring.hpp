@@ -19,60 +19,49 @@ template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready
   spin_until(state, 3, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
 }
 
-// Consecutive numbers from `counter` for `lanes`, with one atomic. `meanwhile` runs while that travels.
-template <class F> OXSHMEM_INLINE u64 take(u64 *counter, Wave lanes, F meanwhile) {
-  u64 first = lanes.rank() ? 0 : port::fetch_add(counter, u64(lanes.size()));
-  meanwhile();
-  return lanes.from_lane(first, port::first_lane(lanes.lanes())) + lanes.rank();
-}
-
-// Waits until the slot of `ticket` is free. Only the first in line reads the proxy's position, since
-// reads of one line of host memory take turns; the others doze, the longer the further back they are.
-OXSHMEM_OUTLINE void await_slot(State *state, u32 ring, u64 ticket) {
-  u64 *known = &state->rings[ring].consumed.word;
+// Waits until a lane that `waits` finds its ticket's slot free, and gives the proxy's position. Only the
+// first in line reads that from host memory, where reads of one line take turns; the others doze, the
+// longer the further back they are.
+OXSHMEM_OUTLINE u64 await_slot(State *state, u32 ring, u64 ticket, bool waits, Wave lanes) {
+  u64 *known = &state->rings[ring].consumed.word, consumed;
   await_proxy(state, [&] {
-    i64 ahead = ticket - ring_slots - port::load_acquire(known);
-    if (ahead == 0) port::raise(known, port::load_acquire(&state->pinned->consumed[ring].word));
-    for (i64 n = least<i64>(ahead / 512, 128); n > 0; --n) port::doze();
-    return ahead < 0;
+    consumed = port::load_acquire(known);
+    int ahead = ticket - ring_slots - consumed;
+    auto any_within = [&](int places) { return lanes.where(waits && ahead < places).lanes() != 0; };
+    if (waits && ahead == 0) port::raise(known, port::load_acquire(&state->pinned->consumed[ring].word));
+    OXSHMEM_NO_UNROLL
+    for (int places = 512; places <= 65536 && !any_within(places); places += 512) port::doze();
+    return any_within(0);
   });
+  return consumed;
 }
 
-// Takes tickets for `lanes`, which share a ring, and writes their commands.
-OXSHMEM_INLINE u64 write_slot(State *state, u32 ring, Command command, Wave lanes) {
+OXSHMEM_INLINE void write_slot(Ring *slots, u64 ticket, Command command) {
   constexpr u64 top = u64(1) << 63;
-  RingState *counts = &state->rings[ring];
-  Ring *slots = &state->pinned->rings[ring];
-  u64 consumed;
-  u64 ticket = take(&counts->tickets.word, lanes, [&] { consumed = port::load_acquire(&counts->consumed.word); });
-  if (ticket >= consumed + ring_slots) port::far(await_slot)(state, ring, ticket);
   u64 lap = ticket & ring_slots ? 0 : top;
   u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
   u32 slot = ticket % ring_slots;
   port::store_pair(&slots->tails[slot], {(command.a & ~top) | lap, (command.b & ~top) | lap});
   port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
-  return ticket;
 }
 
 // Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
 OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
-  Wave all = Wave::active();
-  auto shares_ring = [&](port::Mask with_first_of) {
-    return ring == port::shuffle(all.lanes(), ring, port::first_lane(with_first_of));
-  };
-  if constexpr (!port::lockstep) {
-    bool one_ring = all.where(shares_ring(all.lanes())).lanes() == all.lanes();
-    return write_slot(state, ring, command, one_ring ? all : Wave(port::Mask(1) << port::lane()));
+  Wave lanes = Wave::active();
+  RingState *counts = &state->rings[ring];
+  Ring *slots = &state->pinned->rings[ring];
+  // Lanes on one ring take their tickets with one atomic, and read the position while it travels.
+  u32 leader = port::first_lane(lanes.lanes());
+  bool as_one = !lanes.where(ring != port::shuffle(lanes.lanes(), ring, leader)).lanes();
+  u64 ticket = as_one && lanes.rank() ? 0 : port::fetch_add(&counts->tickets.word, u64(as_one ? lanes.size() : 1));
+  u64 consumed = port::load_acquire(&counts->consumed.word);
+  if (as_one) ticket = lanes.from_lane(ticket, leader) + lanes.rank();
+  // The lanes loop together. One that left first would wait for the rest with its slot unwritten, on
+  // NVIDIA too, and two waves could each hold up the ring that the other needs.
+  for (bool waits = true;; consumed = port::far(await_slot)(state, ring, ticket, waits, lanes)) {
+    if (waits && ticket < consumed + ring_slots) write_slot(slots, ticket, command), waits = false;
+    if (!lanes.where(waits).lanes()) return ticket;
   }
-  // One ring at a time, so that a wave never waits on one ring while it holds tickets of another.
-  u64 ticket = 0;
-  for (port::Mask left = all.lanes(); left;) {
-    bool mine = shares_ring(left);
-    Wave lanes = all.where(mine);
-    left &= ~lanes.lanes();
-    if (mine) ticket = write_slot(state, ring, command, lanes);
-  }
-  return ticket;
 }
 
 OXSHMEM_OUTLINE void await_lap(State *state, const u32 *lap, u32 stamp) {
@@ -88,7 +77,9 @@ template <u32 Cells> struct Cell {
   OXSHMEM_INLINE u32 stamp() const { return stamp_before() + Cells; }
 
   static OXSHMEM_INLINE Cell claim(State *state, Pool<Cells> *pool) {
-    Cell cell{u32(take(&pool->next.word, Wave::active(), [] {}))};
+    Wave lanes = Wave::active();
+    u32 first = lanes.once([&] { return u32(port::fetch_add(&pool->next.word, u64(lanes.size()))); });
+    Cell cell{first + lanes.rank()};
     const u32 *lap = &pool->laps[cell.index()];
     if (port::load_acquire(lap) != cell.stamp_before())
       port::far(await_lap)(state, lap, cell.stamp_before());

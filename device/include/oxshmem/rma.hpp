@@ -16,7 +16,7 @@ template <> inline constexpr bool is_grid<Grid> = true;
 template <u32 How, class Scope>
 OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
                             Scope scope) {
-  port::far(offload_transfer<How>)(ctx.state_, ctx.ring_, remote, pe, local, bytes, scope);
+  port::far(offload_transfer<How>)(ctx.state_, ctx.ring_, remote.bits, pe, local, bytes, scope);
 }
 
 // Each block takes a slice, of whole staging cells.
@@ -44,27 +44,23 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
     copy<Align>(local, to.pointer<char>(), bytes, scope);
 }
 
-// Reads one word by a route that is known. `acquire` orders later reads after it.
-template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe, bool acquire) {
-  if (!from.mapped()) return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, from, pe, sizeof(T)));
-  const Bits<T> *at = from.pointer<Bits<T>>();
-  return bit_cast<T>(acquire ? port::load_acquire(at) : port::load(at));
+// Reads one word by a route that is known. Later reads are ordered after it.
+template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe) {
+  if (from.mapped()) return bit_cast<T>(port::load_acquire(from.pointer<Bits<T>>()));
+  return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, {from, sizeof(T)}, pe));
 }
 
-template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe) {
-  return read<T>(ctx, route(ctx, Call::Get, source, sizeof(T), pe), pe, false);
+template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe, Call call = Call::Get) {
+  if (is_near(ctx, source, pe)) return bit_cast<T>(port::load(near_route(ctx, source, pe).template pointer<Bits<T>>()));
+  return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, {ctx, call, source, sizeof(T), pe}, pe));
 }
 
-// Writes one word by a route that is known.
-template <class T> OXSHMEM_INLINE void write(const Context &ctx, Route to, T value, int pe) {
-  if (to.mapped())
-    port::store(to.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
+template <class T>
+OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe, Call call = Call::Put) {
+  if (is_near(ctx, dest, pe))
+    port::store(near_route(ctx, dest, pe).template pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
   else
-    port::far(offload_store)(ctx.state_, ctx.ring_, to, pe, sizeof(T), to_bits(value), 0);
-}
-
-template <class T> OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe) {
-  write(ctx, route(ctx, Call::Put, dest, sizeof(T), pe), value, pe);
+    port::far(offload_store)(ctx.state_, ctx.ring_, {ctx, call, dest, sizeof(T), pe}, pe, to_bits(value), 0);
 }
 
 template <u32 How, class T, class Scope>

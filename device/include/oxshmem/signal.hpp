@@ -14,16 +14,25 @@ namespace detail {
 
 // Updates a signal in one thread, after everything earlier on the context to that PE.
 OXSHMEM_INLINE void notify(const Context &ctx, u64 *word, u64 value, Signal how, int pe) {
-  Route to = word_route(ctx, Call::Signal, word, pe);
-  if (to.mapped() && how == Signal::Set) return port::store_release(to.pointer<u64>(), value);
+  if (how == Signal::Set && is_near(ctx, word, pe))
+    return port::store_release(near_route(ctx, word, pe).pointer<u64>(), value);
   // A ring orders its own commands, but not this thread's stores, which the target may then get.
   port::release();
-  atomic_at(ctx, to, pe, how == Signal::Set ? Amo::Set : Amo::Add, amo_fenced, value);
+  atomic_at(ctx, Call::Signal, word, pe, how == Signal::Set ? Amo::Set : Amo::Add, amo_fenced, value);
 }
 
 template <class T> OXSHMEM_INLINE u64 *signal_word(const T *word) {
   static_assert(sizeof(T) == 8 && !is_float<T>, "a signal is a 64-bit integer");
   return reinterpret_cast<u64 *>(const_cast<T *>(word));
+}
+
+// A put ends with the scope in step, so its signal need not wait for that again.
+template <u32 How, class T, class Scope>
+OXSHMEM_INLINE void transfer_and_notify(const Context &ctx, T *dest, const T *source, size_t count, u64 *word,
+                                        u64 value, Signal how, int pe, Scope scope) {
+  transfer<How>(ctx, dest, source, count, pe, scope);
+  if (scope.rank() == 0) notify(ctx, word, value, how, pe);
+  scope.sync();
 }
 
 } // namespace detail
@@ -47,16 +56,16 @@ OXSHMEM_INLINE void signal_add(const Context &ctx, W *word, u64 value, int pe, S
 template <class T, class W, class Scope = Thread>
 OXSHMEM_INLINE void put_signal(const Context &ctx, T *dest, const T *source, size_t count, W *word,
                                u64 value, Signal how, int pe, Scope scope = {}) {
-  put(ctx, dest, source, count, pe, scope);
-  signal(ctx, word, value, how, pe, scope);
+  using namespace detail;
+  transfer_and_notify<blocking_put>(ctx, dest, source, count, signal_word(word), value, how, pe, scope);
 }
 
 /// A `put_nbi` with a signal.
 template <class T, class W, class Scope = Thread>
 OXSHMEM_INLINE void put_signal_nbi(const Context &ctx, T *dest, const T *source, size_t count,
                                    W *word, u64 value, Signal how, int pe, Scope scope = {}) {
-  put_nbi(ctx, dest, source, count, pe, scope);
-  signal(ctx, word, value, how, pe, scope);
+  using namespace detail;
+  transfer_and_notify<transfer_puts>(ctx, dest, source, count, signal_word(word), value, how, pe, scope);
 }
 
 /// Reads this PE's own signal.

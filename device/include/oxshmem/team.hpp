@@ -14,6 +14,7 @@ struct Team {
   detail::Pair *cells_; // by parity of the round, sender and number
   char *staging_;       // `piece_` bytes for each member
   const int *members_;  // null if they are evenly spaced
+  const u32 *levels_;   // this PE's steps in a meeting, as `levels.rs` lists them; null for one with all
   int start_, stride_, size_, rank_;
   u32 cells_each_, piece_;
 
@@ -120,26 +121,28 @@ template <class Scope> OXSHMEM_INLINE bool fits_cells(const Team &team, size_t b
   return bytes <= 8 * least(team.cells_each_, most_cells<Scope>);
 }
 
-// One exchange, in which each member sends every other at least one cell, and receives all that it is
-// sent. So nobody gets two rounds ahead, and two sets of cells are enough.
+// One exchange, in which each member hears from every other, if only by way of a third, and receives all
+// that it is sent. So nobody gets two rounds ahead, and two sets of cells are enough.
 template <class Scope> class Round {
 public:
-  OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope)
+  // A thread that `releases` does so while the round's number is on its way from memory.
+  OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, bool releases = false)
       : ctx_(ctx), team_(team), scope_(scope), call_(call) {
     if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
     scope.sync();
     number_ = *port::global(team.rounds_);
+    if (releases) port::release();
     if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
   }
 
   OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const {
     int pe = team_.world_pe(member);
     Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
-    Route to = route(ctx_, call_, at(number_, team_.rank_, cell), sizeof(Pair), pe);
-    if (to.mapped())
-      port::store_pair(to.pointer<Pair>(), words);
+    Pair *to = at(number_, team_.rank_, cell);
+    if (is_near(ctx_, to, pe))
+      port::store_pair(near_route(ctx_, to, pe).pointer<Pair>(), words);
     else
-      port::far(offload_store)(ctx_.state_, ctx_.ring_, to, pe, sizeof(Pair), words.low, words.high);
+      port::far(offload_store)(ctx_.state_, ctx_.ring_, {ctx_, call_, to, sizeof(Pair), pe}, pe, words.low, words.high);
   }
 
   // A cell stays readable until this PE sends in its next round.
@@ -189,15 +192,41 @@ private:
   u64 number_;
 };
 
-// Waits for every member. If they `publish`, each then sees what the others stored before.
+// The member `step` places after this PE, so that the members do not all start at the same one.
+OXSHMEM_INLINE u32 after_me(const Team &team, u32 step) {
+  u32 member = team.rank_ + step;
+  return member < u32(team.size_) ? member : member - team.size_;
+}
+
+// Waits for every member. If they `publish`, each then sees what the others stored before. All threads
+// run `meanwhile` once this PE has said that it is here.
+template <class Scope, class F>
+OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope, F meanwhile) {
+  u32 rank = scope.rank(), others = team.size_ - 1;
+  bool orders = publish && rank <= others;
+  Round<Scope> round(ctx, team, call, scope, orders);
+  const u32 *step = team.levels_;
+  u32 steps = step ? *step++ : 1;
+  auto member = [&](u32 before, u32 i) { return step ? step[2 + before + i] : after_me(team, i + 1); };
+  OXSHMEM_NO_UNROLL
+  for (bool first = true;; first = false) {
+    u32 sends = step ? step[0] : others, receives = step ? step[1] : others;
+    OXSHMEM_NO_UNROLL
+    for (u32 i = rank; i < sends; i += scope.size()) round.send(member(0, i), 0, 0);
+    if (first) meanwhile();
+    OXSHMEM_NO_UNROLL
+    for (u32 i = rank; i < receives; i += scope.size()) round.receive(member(sends, i), 0);
+    if (orders) port::acquire();
+    if (--steps == 0) break;
+    step += 2 + sends + receives;
+    scope.sync();
+    if (orders) port::release();
+  }
+  round.end();
+}
 template <class Scope>
 OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope) {
-  Round<Scope> round(ctx, team, call, scope);
-  if (publish && scope.rank() < u32(team.size_)) port::release();
-  round.for_others([&](u32 member) { round.send(member, 0, 0); });
-  round.for_others([&](u32 member) { round.receive(member, 0); });
-  if (publish && scope.rank() < u32(team.size_)) port::acquire();
-  round.end();
+  meet(ctx, team, call, publish, scope, [] {});
 }
 
 // The arguments that all members give alike. `form` tells a call's variants, types and operations apart.
@@ -225,12 +254,6 @@ OXSHMEM_INLINE void agree(const Context &ctx, const Team &team, Call call, Terms
 // Completes what the context has given the proxy. Other operations need no more than a `meet`.
 template <class Scope> OXSHMEM_INLINE void settle(const Context &ctx, Scope scope) {
   if (ctx.remote_) quiet(ctx, together(scope));
-}
-
-// The member `step` places after this PE, so that the members do not all start at the same one.
-OXSHMEM_INLINE u32 after_me(const Team &team, u32 step) {
-  u32 member = team.rank_ + step;
-  return member < u32(team.size_) ? member : member - team.size_;
 }
 
 // The size of one part for each member, or one too large for any heap if that overflows.

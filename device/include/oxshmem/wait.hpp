@@ -30,15 +30,16 @@ template <class T> OXSHMEM_INLINE bool holds(T word, Cmp cmp, T value) {
 template <class T>
 OXSHMEM_INLINE bool await(const Context &ctx, Call call, const T *at, Cmp cmp, T value, T &word,
                           u64 limit = forever) {
-  Route from = route(ctx, call, at, sizeof(T), ctx.pe_, sizeof(T));
   // A word that comes soon is met by a loop with nothing else in it.
-  if (from.mapped()) {
+  if (is_near(ctx, at, ctx.pe_)) {
+    const Bits<T> *own = port::global(reinterpret_cast<const Bits<T> *>(at));
     OXSHMEM_NO_UNROLL
     for (u32 polls = patience(ctx); polls; --polls, port::spin())
-      if (holds(word = read<T>(ctx, from, ctx.pe_, true), cmp, value)) return true;
+      if (__builtin_expect(holds(word = bit_cast<T>(port::load_acquire(own)), cmp, value), 1)) return true;
   }
+  Route from = route(ctx, call, at, sizeof(T), ctx.pe_, sizeof(T));
   auto ready = [&](u64 &seen) {
-    word = read<T>(ctx, from, ctx.pe_, true);
+    word = read<T>(ctx, from, ctx.pe_);
     seen = to_bits(word);
     return holds(word, cmp, value);
   };
@@ -65,7 +66,7 @@ OXSHMEM_INLINE size_t scan(const Context &ctx, Call call, const T *words, size_t
       OXSHMEM_NO_UNROLL
       for (size_t at = first; at < count; ++at) {
         if (skip && skip[at]) continue;
-        T word = read<T>(ctx, from.after(at * sizeof(T)), ctx.pe_, true);
+        T word = read<T>(ctx, from.after(at * sizeof(T)), ctx.pe_);
         if (at == first) seen = to_bits(word);
         bool met = holds(word, cmp, value_for<T>(value, at));
         if (want == Want::All && !met) return answer = 0, false;

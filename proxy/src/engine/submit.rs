@@ -65,6 +65,28 @@ impl Engine {
         fits
     }
 
+    /// Continues a run of puts on a relaxed channel with `words`, each an address and a value, as far
+    /// as they lie in `segment` and the open batch has room. Gives how many it took.
+    #[inline]
+    pub fn append_words(
+        &mut self,
+        ch: Channel,
+        pe: usize,
+        segment: u8,
+        words: impl Iterator<Item = (Addr, u64)>,
+    ) -> usize {
+        let (Some(index), Some(known)) = (self.find(ch, pe), self.segments.get(segment)) else {
+            return 0;
+        };
+        let (stream, fences) =
+            (&mut self.streams[index as usize], self.channels[usize::from(ch.0)].fences);
+        if self.ended || fences.is_none_or(|fences| stream.run != Some((Run::Puts, fences))) {
+            return 0;
+        }
+        let (start, room) = (Addr::new(segment, 0).0, known.backed().saturating_sub(7) as u64);
+        stream.add_words(words.take_while(|(at, _)| at.0.wrapping_sub(start) < room))
+    }
+
     /// # Safety
     /// The operation's local memory is valid until its ticket is done.
     pub unsafe fn submit(&mut self, ch: Channel, pe: usize, op: &Op) -> Result<Option<Ticket>> {

@@ -79,6 +79,13 @@ impl Command {
     }
 }
 
+/// The address and the value of `words`, if they are a put of eight bytes to `pe` and nothing more.
+#[inline(always)]
+pub fn word_put([first, second, a, _]: [u64; 4], pe: usize) -> Option<(Addr, u64)> {
+    let plain = first >> 56 & 0x4f == 0 && second == pe as u64 | 8 << 21;
+    plain.then_some((Addr(first & ((1 << 56) - 1)), a | (first >> 60) << 63))
+}
+
 #[cold]
 fn malformed(words: [u64; 4]) -> Error {
     error!(InvalidArgument, "a kernel wrote over its ring: {words:#x?} is no command")

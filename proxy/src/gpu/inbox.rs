@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use oxshmem_core::Result;
 use oxshmem_core::atomic::AtomicOp;
+use oxshmem_core::{Result, error};
 use oxshmem_device::{Event, Function, Gpu, Grid, PinnedBuffer, Priority, Stream, kernels};
 
 use super::layout::INBOX_SLOTS;
@@ -19,8 +19,10 @@ use crate::seam::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 const GRACE: Duration = Duration::from_micros(30);
 /// More deliveries than this call for our kernel at once: a waiter may be a single lane.
 const FEW: u64 = 32;
-/// Few enough to fit beside a user's block of 1,024 threads.
+/// Few enough to fit beside a user's block of 1,024 threads, and for a byte to tell their phases apart.
 const DRAIN_THREADS: u32 = 256;
+/// What a delivery has for its address.
+const ADDRESS_BITS: u32 = 48;
 
 pub struct Memory {
     shared: Arc<Shared>,
@@ -35,8 +37,8 @@ pub struct Memory {
     launches: u64,
     posted: u64,
     collected: u64,
-    /// Twice the number of the current phase, within which deliveries run in parallel.
-    phase: u32,
+    /// The number of the current phase, within which deliveries run in parallel.
+    phase: u8,
     /// The numbers of the deliveries whose old values are still to be collected.
     fetching: VecDeque<u64>,
     /// Since when the oldest delivery has been the oldest.
@@ -114,27 +116,35 @@ unsafe impl GpuMemory for Memory {
     unsafe fn execute(&mut self, ops: &[GpuOp]) -> Result<usize> {
         let pinned = self.shared.pinned();
         let count = ops.len().min(INBOX_SLOTS - (self.posted - self.collected) as usize);
+        let (mut posted, mut phase) = (self.posted, self.phase);
         for &GpuOp { address, action, ordered } in &ops[..count] {
-            let (op, bytes, fetch, operand, comparand) = match action {
-                GpuAction::Store { len, value } => (AtomicOp::Set, len, false, value, 0),
+            let slot = posted as usize % INBOX_SLOTS;
+            let (op, bytes, fetch, operand) = match action {
+                GpuAction::Store { len, value } => (AtomicOp::Set, len, false, value),
                 GpuAction::Atomic { amo, fetch } => {
-                    (amo.op, amo.width as u8, fetch, amo.operand, amo.comparand)
+                    if amo.op == AtomicOp::CompareSwap {
+                        pinned.comparands[slot].store(amo.comparand, Relaxed);
+                    }
+                    self.fetching.extend(fetch.then_some(posted));
+                    (amo.op, amo.width as u8, fetch, amo.operand)
                 }
             };
-            self.phase = self.phase.wrapping_add(2 * u32::from(ordered));
-            let phase = u64::from(self.phase | u32::from(ordered));
-            let how = op as u64 | u64::from(bytes) << 8 | u64::from(fetch) << 16 | phase << 32;
-            let slot = self.posted as usize % INBOX_SLOTS;
-            let slot = pinned.inbox_heads[slot].iter().chain(&pinned.inbox_tails[slot]);
-            for (at, word) in slot.zip([address as u64, how, operand, comparand]) {
-                at.store(word, Relaxed);
+            if address >> ADDRESS_BITS != 0 {
+                return Err(error!(
+                    Gpu,
+                    "the GPU heap at {address:#x} lies above 2^{ADDRESS_BITS}"
+                ));
             }
-            if fetch {
-                self.fetching.push_back(self.posted);
-            }
-            self.posted += 1;
+            phase = phase.wrapping_add(ordered.into());
+            let what = op as u8 | (bytes.trailing_zeros() as u8) << 4 | u8::from(fetch) << 6;
+            let how = u16::from_le_bytes([what | u8::from(ordered) << 7, phase]);
+            let [head, tail] = &pinned.inbox[slot];
+            head.store(address as u64 | u64::from(how) << ADDRESS_BITS, Relaxed);
+            tail.store(operand, Relaxed);
+            posted += 1;
         }
-        pinned.news.posted.store(self.posted, Release);
+        (self.posted, self.phase) = (posted, phase);
+        pinned.news.posted.store(posted, Release);
         Ok(count)
     }
 

@@ -55,7 +55,8 @@ pub struct Context {
     pub(super) first: u32,
     pub(super) near: u32,
     pub(super) remote: u32,
-    pub(super) checked: u32,
+    pub(super) checked: u16,
+    pub(super) segment: u16,
     pub(super) heap: usize,
     pub(super) backed: usize,
     pub(super) stride: isize,
@@ -97,8 +98,8 @@ pub struct Pinned {
     pub consumed: [Line; RINGS],
     pub replies: [Pair; REPLY_CELLS],
     pub staged: [Pair; STAGING_CELLS],
-    pub inbox_heads: [Pair; INBOX_SLOTS],
-    pub inbox_tails: [Pair; INBOX_SLOTS],
+    pub inbox: [Pair; INBOX_SLOTS],
+    pub comparands: [AtomicU64; INBOX_SLOTS],
     pub drained: Line,
     pub drains_ended: Line,
     pub waits: [WaitRecord; WAIT_RECORDS],
@@ -169,8 +170,8 @@ mod tests {
                 ));)+
             };
         }
-        agree!(Context "_": version ring pe pes first near remote checked heap backed stride state);
-        agree!(Pinned "": news consumed replies staged inbox_heads inbox_tails drained);
+        agree!(Context "_": version ring pe pes first near remote checked segment heap backed stride state);
+        agree!(Pinned "": news consumed replies staged inbox comparands drained);
         agree!(Pinned "": drains_ended waits fetched rings staging);
         agree!(State "": teams segment_count segments failed inbox rings waits);
         agree!(Segment "": local backed bases);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::Result;
 
-use super::command::{Command, Request};
+use super::command::{Command, Request, word_put};
 use super::layout::{Pair, REPLY_CELLS, RING_SLOTS, RINGS, STAGING_CELLS};
 use super::service::{Shared, channel};
 use crate::op::{Local, Op, Ticket};
@@ -44,10 +44,18 @@ impl Rings {
         let (slots, first) = (shared.ring(ring), self.next[ring]);
         let mut next = first;
         while let Some(words) = slots.peek(next).filter(|_| next - first < RING_SLOTS as u64) {
-            if !self.start(shared, ring, Command::decode(words)?, engine)? {
+            let command = Command::decode(words)?;
+            if !self.start(shared, ring, command, engine)? {
                 break;
             }
             next += 1;
+            // Kernels send little else than runs of words, which need none of that.
+            if word_put(words, command.pe).is_some() {
+                let run = (next..next.next_multiple_of(BATCH))
+                    .map_while(|ticket| word_put(slots.peek(ticket)?, command.pe));
+                next +=
+                    engine.put_words(channel(ring), command.pe, command.at.segment(), run) as u64;
+            }
             if next % BATCH == 0 {
                 slots.consume(next);
             }

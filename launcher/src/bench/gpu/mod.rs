@@ -6,7 +6,7 @@ mod rig;
 use oxshmem::raw::{Call, Tag};
 use oxshmem::{Op, Result};
 
-use rig::{Expected, Rig, Task};
+use rig::{Expected, FLAG_GAP, GET_WINDOW, Rig, Task};
 
 use super::collective::parts;
 use super::measure::{Bench, Work, check, timed_if};
@@ -36,6 +36,7 @@ pub(super) fn run<'a>(bench: &'a Bench<'a>, name: Name, offsets: Offsets) -> Res
     let most = sizes[sizes.len() - 1];
     let room = match name {
         Name::PutBandwidth | Name::GetBandwidth => pitch(most).saturating_mul(BUFFERS),
+        Name::GetLatency => most.saturating_add(GET_WINDOW),
         Name::MessageRate => most.max(TABLE_BYTES),
         _ => most.saturating_mul(parts(name, world.pes()).1),
     };
@@ -56,7 +57,8 @@ pub(super) fn run<'a>(bench: &'a Bench<'a>, name: Name, offsets: Offsets) -> Res
         let case = in_block(rig, op.replace('-', "_"), 1, rig.task(WORD), world.pe() == 0, None)?;
         let row = row(WORD, case)?;
         // The last sample was one round, after the one that warms up.
-        check(name, (world.pe() == bench.peer).then_some(rig.flags.to_vec()?[0]), |_| 2)?;
+        let done = |index| world.pe() == bench.peer && [0, FLAG_GAP].contains(&index);
+        check(name, rig.flags.to_vec()?, |index| done(index).into())?;
         Ok(Row { op: Some(op), ..row })
     };
     let sized = |bytes| match name {

@@ -13,7 +13,9 @@ static OURS: Image = include_kernels!("bench");
 static BARE: Image = include_kernels!("bare");
 
 /// As in `work.hpp`.
-const FLAG_GAP: usize = 16;
+pub const FLAG_GAP: usize = 16;
+const FLAG_PLACES: usize = 512;
+pub const GET_WINDOW: usize = 1 << 20;
 
 /// `Work` in `work.hpp`.
 #[derive(Clone, Copy)]
@@ -66,7 +68,7 @@ impl<'a> Rig<'a> {
             stream: gpu.stream()?,
             source: gpu.alloc(len)?,
             dest: gpu.alloc(len)?,
-            flags: gpu.alloc(FLAG_GAP * bench.world.pes())?,
+            flags: gpu.alloc(FLAG_GAP * FLAG_PLACES.max(bench.world.pes()))?,
             result: gpu.buffer(2)?,
             ours: gpu.load(&OURS)?,
             bare: gpu.load(&BARE)?,

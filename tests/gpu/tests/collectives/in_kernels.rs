@@ -7,7 +7,7 @@ use oxshmem_gpu_tests::{Card, gpu_tests};
 use oxshmem_harness::Launch;
 
 use crate::model::{Element, KINDS, Script};
-use crate::{BOTH_ROUTES, TEAMS, in_jobs, prepared, shapes};
+use crate::{TEAMS, in_jobs, prepared, shapes};
 
 static IN_BLOCKS: Image = include_kernels!("block_lists");
 static IN_WAVES: Image = include_kernels!("wave_lists");
@@ -114,7 +114,8 @@ fn blocks_on_many_teams_at_once(card: Card) {
 }
 
 fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
-    in_jobs(card, BOTH_ROUTES, |_, gpu| {
+    // The second meets by levels.
+    in_jobs(card, &[(2, 2), (5, 2)], |_, gpu| {
         let (words, failure) = (gpu.alloc::<u64>(4 * 96)?, gpu.buffer::<u32>(1)?);
         let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("barriers")?, gpu.stream()?);
         let arguments = (gpu.context(), &words, card.pick(20u32, 2000), &failure);
