@@ -34,7 +34,10 @@ struct Sum {};
 enum class Cmp { Ge = NVSHMEM_CMP_GE };
 enum class Signal { Set = NVSHMEM_SIGNAL_SET };
 
+constexpr u32 wave_size = 32;
+
 struct Thread {};
+struct Wave {};
 struct Block {
   OXSHMEM_INLINE u32 rank() const { return threadIdx.x; }
   OXSHMEM_INLINE u32 size() const { return blockDim.x; }
@@ -88,11 +91,19 @@ OXSHMEM_INLINE void put_signal(Context, T *dest, const T *source, size_t count, 
                                Signal how, int pe, Block) {
   nvshmemx_putmem_signal_nbi_block(dest, source, count * sizeof(T), word, value, int(how), pe);
 }
+OXSHMEM_INLINE void put_signal(Context, float *dest, const float *source, size_t count, u64 *word, u64 value,
+                               Signal how, int pe, Wave) {
+  nvshmemx_putmem_signal_nbi_warp(dest, source, count * sizeof(float), word, value, int(how), pe);
+}
 OXSHMEM_INLINE void signal_set(Context, u64 *word, u64 value, int pe) {
   nvshmemx_signal_op(word, value, NVSHMEM_SIGNAL_SET, pe);
 }
 OXSHMEM_INLINE u64 signal_wait_until(Context, u64 *word, Cmp cmp, u64 value, Thread = {}) {
   return nvshmem_signal_wait_until(word, int(cmp), value);
+}
+OXSHMEM_INLINE void signal_wait_until(Context ctx, u64 *word, Cmp cmp, u64 value, Wave) {
+  if (threadIdx.x % wave_size == 0) signal_wait_until(ctx, word, cmp, value);
+  __syncwarp();
 }
 OXSHMEM_INLINE u64 signal_wait_until(Context ctx, u64 *word, Cmp cmp, u64 value, Block) {
   __shared__ u64 seen;

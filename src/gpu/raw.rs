@@ -1,6 +1,7 @@
 //! A job's GPU, untyped: opening it, draining it, and freeing beside kernels that run.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
@@ -11,6 +12,9 @@ use parking_lot::Mutex;
 use super::TeamHandle;
 use super::ordered::Kernels;
 use crate::raw::{Call, Runtime, Tag};
+
+/// How long a wait for a stream only serves the proxy, if kernels need that.
+const QUERY_PAUSE: Duration = Duration::from_micros(15);
 
 /// One PE's GPU. It is no part of the public interface.
 pub struct RawGpu {
@@ -147,7 +151,18 @@ impl Runtime {
             let first = waits.first().map_or(String::new(), |wait| format!(", where {wait}"));
             format!("a GPU stream{first}")
         };
-        self.wait_for(|| Some(stream.is_done()).filter(|done| *done != Ok(false)), what).map(drop)
+        // Asking the driver takes a microsecond or two, in which no kernel's request is served.
+        let serves = self.gpu().is_some_and(|gpu| !gpu.service.is_direct());
+        let mut asked: Option<Instant> = None;
+        let poll = || {
+            if serves && asked.is_some_and(|asked| asked.elapsed() < QUERY_PAUSE) {
+                return None;
+            }
+            let done = stream.is_done();
+            asked = serves.then(Instant::now);
+            Some(done).filter(|done| *done != Ok(false))
+        };
+        self.wait_for(poll, what).map(drop)
     }
 
     /// Waits for all of this process's work on the GPU, and completes what it has issued.

@@ -19,8 +19,7 @@ OXSHMEM_INLINE T atomic_at(const Context &ctx, Call call, const T *at, int pe, A
     W *word = near_route(ctx, at, pe).template pointer<W>();
     return bit_cast<T>(apply(op, word, bit_cast<W>(operand), bit_cast<W>(comparand)));
   }
-  Beyond word(ctx, call, at, sizeof(T), pe);
-  word.how = how | u32(op);
+  Beyond word = Beyond(ctx, call, at, sizeof(T), pe).with(how | u32(op));
   return from_bits<T>(port::far(offload_atomic)(ctx.state_, ctx.ring_, word, pe, to_bits(operand), to_bits(comparand)));
 }
 

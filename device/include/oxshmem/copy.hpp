@@ -51,13 +51,17 @@ OXSHMEM_INLINE void stream(Vector *to, const Vector *from, u32 skew, size_t coun
 template <u32 Depth, u32 Lanes>
 OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
   // Tiles that start on a cache line write no line in parts.
-  u32 unit = Lanes > 1 && bytes > 64 << 10 ? 128 : 16;
-  u32 head = -u64(to) & (unit - 1), skew = (u64(from) + head) % 16;
-  // A skewed read reaches back by `skew` and on by `16 - skew`, and must stay inside the source.
-  if (head < skew) head += unit;
-  size_t count = (bytes - head - (skew ? 16 - skew : 0)) / 16, done = head + count * 16;
-  copy_words<u8>(to, from, head, rank, size);
-  copy_words<u8>(to + done, from + done, bytes - done, rank, size);
+  u32 unit = Lanes > 1 && bytes > 64 << 10 ? 128 : 16, head = 0, skew = 0;
+  size_t count = bytes / 16;
+  if (u64(to) & (unit - 1) || (u64(from) | bytes) % 16) {
+    head = -u64(to) & (unit - 1), skew = (u64(from) + head) % 16;
+    // A skewed read reaches back by `skew` and on by `16 - skew`, and must stay inside the source.
+    if (head < skew) head += unit;
+    count = (bytes - head - (skew ? 16 - skew : 0)) / 16;
+    size_t done = head + count * 16;
+    copy_words<u8>(to, from, head, rank, size);
+    copy_words<u8>(to + done, from + done, bytes - done, rank, size);
+  }
   auto *out = reinterpret_cast<Vector *>(to + head);
   auto *in = reinterpret_cast<const Vector *>(from + head - skew);
   if (skew)
@@ -86,8 +90,8 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   constexpr bool grid = sizeof(scope.size()) > sizeof(u32);
   char *to = static_cast<char *>(to_);
   const char *from = static_cast<const char *>(from_);
-  if (scope.rank() >= most_threads) return;
-  u32 rank = scope.rank(), size = least<size_t>(scope.size(), most_threads);
+  if (grid && scope.rank() >= most_threads) return;
+  u32 rank = scope.rank(), size = grid ? least<size_t>(scope.size(), most_threads) : scope.size();
   // A call saves registers in every thread, which a large block has enough in flight to do without.
   constexpr u32 large = 512;
   if (bytes <= size * 16 && (u64(to) | u64(from) | bytes) % 16 == 0)

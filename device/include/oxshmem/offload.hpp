@@ -16,8 +16,8 @@ OXSHMEM_INLINE void post(State *state, u32 ring, Route route, u32 pe, Command co
 // Stores a word or a `Pair`; through the proxy, any number of bytes up to 16.
 OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, Beyond word, u32 pe, u64 low, u64 high) {
   Route to = word.route(state, ring, pe);
-  if (!to.mapped()) return post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, word.bytes, low, high});
-  switch (word.bytes) {
+  if (!to.mapped()) return post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, word.bytes(), low, high});
+  switch (word.bytes()) {
   case 1: return port::store(to.pointer<u8>(), u8(low));
   case 2: return port::store(to.pointer<u16>(), u16(low));
   case 4: return port::store(to.pointer<u32>(), u32(low));
@@ -29,8 +29,8 @@ OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, Beyond word, u32 pe, 
 // Loads a word; through the proxy, any number of bytes up to 8. Later reads are ordered after it.
 OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, Beyond word, u32 pe) {
   Route from = word.route(state, ring, pe);
-  if (!from.mapped()) return port::far(ask)(state, ring, {Kind::GetInline, from.address(), pe, word.bytes});
-  switch (word.bytes) {
+  if (!from.mapped()) return port::far(ask)(state, ring, {Kind::GetInline, from.address(), pe, word.bytes()});
+  switch (word.bytes()) {
   case 1: return port::load_acquire(from.pointer<u8>());
   case 2: return port::load_acquire(from.pointer<u16>());
   case 4: return port::load_acquire(from.pointer<u32>());
@@ -43,12 +43,12 @@ constexpr u32 amo_wide = 16, amo_fetches = 256, amo_fenced = 512;
 
 OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, Beyond word, u32 pe, u64 operand, u64 comparand) {
   Route at = word.route(state, ring, pe);
-  Amo op = Amo(u8(word.how));
-  if (at.mapped() && word.bytes == 4) return apply<u32>(op, at.pointer<u32>(), operand, comparand);
+  Amo op = Amo(u8(word.how()));
+  if (at.mapped() && word.bytes() == 4) return apply<u32>(op, at.pointer<u32>(), operand, comparand);
   if (at.mapped()) return apply<u64>(op, at.pointer<u64>(), operand, comparand);
-  Command command{Kind::Atomic, at.address(), pe, u32(op) | (word.bytes == 8 ? amo_wide : 0), operand, comparand};
-  command.fence_first(word.how & amo_fenced);
-  if (word.how & amo_fetches) return port::far(ask)(state, ring, command);
+  Command command{Kind::Atomic, at.address(), pe, u32(op) | (word.bytes() == 8 ? amo_wide : 0), operand, comparand};
+  command.fence_first(word.how() & amo_fenced);
+  if (word.how() & amo_fetches) return port::far(ask)(state, ring, command);
   post(state, ring, at, pe, command);
   return 0;
 }

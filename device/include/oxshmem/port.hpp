@@ -57,6 +57,9 @@ OXSHMEM_AXES(grid_threads, __builtin_amdgcn_grid_size_x, __builtin_amdgcn_grid_s
              __builtin_amdgcn_grid_size_z)
 #undef OXSHMEM_AXES
 OXSHMEM_INLINE u32 grid_extent(int axis) { return grid_threads(axis) / block_extent(axis); }
+OXSHMEM_INLINE u32 thread_rank() {
+  return thread_index(0) + block_extent(0) * (thread_index(1) + block_extent(1) * thread_index(2));
+}
 
 OXSHMEM_INLINE u32 lane() {
   u32 low = __builtin_amdgcn_mbcnt_lo(~0u, 0);
@@ -172,11 +175,20 @@ constexpr bool lockstep = false;
 
 #define OXSHMEM_AXES(name, v)                                                                      \
   OXSHMEM_INLINE u32 name(int axis) { return axis == 0 ? v.x : axis == 1 ? v.y : v.z; }
-OXSHMEM_AXES(thread_index, threadIdx)
 OXSHMEM_AXES(block_index, blockIdx)
 OXSHMEM_AXES(block_extent, blockDim)
 OXSHMEM_AXES(grid_extent, gridDim)
 #undef OXSHMEM_AXES
+// As one instruction to the compiler, which would otherwise read three slow registers at every use.
+OXSHMEM_INLINE u32 thread_rank() {
+  u32 rank;
+  asm("{ .reg .u32 x, y, z, width, height;"
+      "mov.u32 x, %%tid.x; mov.u32 y, %%tid.y; mov.u32 z, %%tid.z;"
+      "mov.u32 width, %%ntid.x; mov.u32 height, %%ntid.y;"
+      "mad.lo.u32 y, z, height, y; mad.lo.u32 %0, y, width, x; }"
+      : "=r"(rank));
+  return rank;
+}
 
 OXSHMEM_INLINE u32 lane() {
   u32 lane;

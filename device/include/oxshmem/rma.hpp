@@ -33,15 +33,16 @@ template <u32 How, size_t Align, class Scope>
 OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *local_, size_t bytes,
                          int pe, Scope scope) {
   constexpr bool put = How & transfer_puts;
-  if (!bytes) return;
   char *local = const_cast<char *>(static_cast<const char *>(local_));
-  Route to = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe, 1, scope);
-  if (!to.mapped())
-    offload<How>(ctx, to, local, bytes, pe, scope);
-  else if (put)
-    copy<Align>(to.pointer<char>(), local, bytes, scope);
-  else
-    copy<Align>(local, to.pointer<char>(), bytes, scope);
+  u64 bits = near_route(ctx, remote, pe).bits;
+  if (!is_near(ctx, remote, bytes, pe)) {
+    if (!bytes) return;
+    Route far = route(ctx, put ? Call::Put : Call::Get, remote, bytes, pe, 1, scope);
+    if (!far.mapped()) return offload<How>(ctx, far, local, bytes, pe, scope);
+    bits = far.bits;
+  }
+  char *there = port::global(reinterpret_cast<char *>(bits));
+  copy<Align>(put ? there : local, put ? local : there, bytes, scope);
 }
 
 // Reads one word by a route that is known. Later reads are ordered after it.

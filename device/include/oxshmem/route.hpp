@@ -73,15 +73,13 @@ OXSHMEM_OUTLINE u64 look_up(State *state, u32 ring, Call call, u64 pointer, size
   return resolve(state, address, pe);
 }
 
-OXSHMEM_INLINE bool in_heap(const Context &ctx, const void *at, size_t bytes) {
-  u64 offset = u64(at) - ctx.heap_;
-  return (offset < ctx.backed_) & (bytes <= ctx.backed_ - offset);
-}
 OXSHMEM_INLINE bool is_neighbour(const Context &ctx, int pe) { return u32(pe - ctx.first_) < ctx.near_; }
 
 // Whether the fast route holds `bytes` at `at` on `pe`, or the aligned word there, and if so where.
 OXSHMEM_INLINE bool is_near(const Context &ctx, const void *at, size_t bytes, int pe) {
-  return __builtin_expect(in_heap(ctx, at, bytes) & is_neighbour(ctx, pe), 1);
+  u64 offset = u64(at) - ctx.heap_;
+  bool inside = (offset < ctx.backed_) & (bytes <= ctx.backed_ - offset);
+  return __builtin_expect(inside & is_neighbour(ctx, pe), 1);
 }
 OXSHMEM_INLINE bool is_near(const Context &ctx, const void *word, int pe) {
   return __builtin_expect((u64(word) - ctx.heap_ < ctx.backed_) & is_neighbour(ctx, pe), 1);
@@ -90,41 +88,43 @@ OXSHMEM_INLINE Route near_route(const Context &ctx, const void *at, int pe) {
   return {u64(at) + i64(pe - ctx.pe_) * ctx.stride_, true};
 }
 
-// Whether the context alone shows that what is not near goes through the proxy, and if so how.
-OXSHMEM_INLINE bool is_far(const Context &ctx, const void *at, size_t bytes, int pe) {
-  return ctx.segment_ && in_heap(ctx, at, bytes) && u32(pe) < u32(ctx.pes_);
-}
-OXSHMEM_INLINE Route far_route(const Context &ctx, const void *at) {
-  return {Route::proxied | u64(ctx.segment_) << offset_bits | (u64(at) - ctx.heap_), false};
-}
-
 // The route to `bytes` at the symmetric address `at` on `pe`. `bytes` is not 0.
 template <class Scope = Thread>
 OXSHMEM_INLINE Route route(const Context &ctx, Call call, const void *at, size_t bytes, int pe,
                            u32 align = 1, Scope scope = {}) {
   Route near = near_route(ctx, at, pe);
   if (is_near(ctx, at, bytes, pe)) return near;
-  if (is_far(ctx, at, bytes, pe)) return far_route(ctx, at);
   return Route::of(together(scope).once(
       [&] { return port::far(look_up)(ctx.state_, ctx.ring_, call, u64(at), bytes, pe, align); }));
 }
 
 // A word that the fast route misses, as a function out of line takes it. That finishes the routing, so
 // a word's inline code has one branch and one call.
-struct __attribute__((packed, aligned(4))) Beyond {
-  u64 bits; // a route's; or, if there is a `call` to name in errors, the caller's pointer
-  Call call;
-  u8 bytes;
-  u16 how; // for an atomic
-
-  OXSHMEM_INLINE Beyond(Route route, u32 bytes) : bits(route.bits), call(), bytes(bytes), how(0) {}
+class Beyond {
+public:
+  OXSHMEM_INLINE Beyond(Route route, u32 bytes) : Beyond(route.bits, bytes) {}
+  // Where the context alone shows the way through the proxy, nothing need be looked up.
   OXSHMEM_INLINE Beyond(const Context &ctx, Call call, const void *at, u32 bytes, int pe)
-      : bits(u64(at)), call(call), bytes(bytes), how(0) {
-    if (is_far(ctx, at, bytes, pe)) *this = {far_route(ctx, at), bytes};
+      : Beyond(u64(at), bytes | u32(call) << 8) {
+    u64 offset = u64(at) - ctx.heap_;
+    if (ctx.segment_ && offset < ctx.backed_ && u32(pe) < u32(ctx.pes_))
+      *this = Beyond(Route::proxied | u64(ctx.segment_) << offset_bits | offset, bytes);
   }
   OXSHMEM_INLINE Route route(State *state, u32 ring, int pe) const {
-    return Route::of(call == Call() ? bits : port::far(look_up)(state, ring, call, bits, bytes, pe, bytes));
+    u64 bits = low_ | u64(high_) << 32;
+    Call call = Call(u8(what_ >> 8));
+    return Route::of(call == Call() ? bits : port::far(look_up)(state, ring, call, bits, bytes(), pe, bytes()));
   }
+  OXSHMEM_INLINE u32 bytes() const { return u8(what_); }
+  // An atomic's operation and flags travel with it, which keeps a call's arguments in registers.
+  OXSHMEM_INLINE Beyond with(u32 how) const { return Beyond(low_ | u64(high_) << 32, what_ | how << 16); }
+  OXSHMEM_INLINE u32 how() const { return what_ >> 16; }
+
+private:
+  OXSHMEM_INLINE Beyond(u64 bits, u32 what) : low_(bits), high_(bits >> 32), what_(what) {}
+
+  // A route's bits; or, if `what_` has a call to name in errors, the caller's pointer.
+  u32 low_, high_, what_;
 };
 
 // The size of `count` elements, or one too large for any heap if that overflows.

@@ -41,10 +41,7 @@ struct Thread {
 
 /// Every thread of the block, numbered with x fastest.
 struct Block {
-  OXSHMEM_INLINE u32 rank() const {
-    using namespace port;
-    return thread_index(0) + block_extent(0) * (thread_index(1) + block_extent(1) * thread_index(2));
-  }
+  OXSHMEM_INLINE u32 rank() const { return port::thread_rank(); }
   OXSHMEM_INLINE u32 size() const {
     return port::block_extent(0) * port::block_extent(1) * port::block_extent(2);
   }

@@ -198,30 +198,38 @@ OXSHMEM_INLINE u32 after_me(const Team &team, u32 step) {
   return member < u32(team.size_) ? member : member - team.size_;
 }
 
+// A meeting in the steps that start at `step`. A thread that `orders` has released already.
+template <class Scope>
+OXSHMEM_INLINE void climb(const Round<Scope> &round, const u32 *step, bool orders, Scope scope) {
+  OXSHMEM_NO_UNROLL
+  for (u32 left = *step++; left; --left) {
+    u32 sends = step[0], receives = step[1];
+    step += 2;
+    OXSHMEM_NO_UNROLL
+    for (u32 i = scope.rank(); i < sends; i += scope.size()) round.send(step[i], 0, 0);
+    step += sends;
+    OXSHMEM_NO_UNROLL
+    for (u32 i = scope.rank(); i < receives; i += scope.size()) round.receive(step[i], 0);
+    step += receives;
+    if (orders) port::acquire();
+    scope.sync();
+    if (orders && left > 1) port::release();
+  }
+}
+
 // Waits for every member. If they `publish`, each then sees what the others stored before. All threads
 // run `meanwhile` once this PE has said that it is here.
 template <class Scope, class F>
 OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope, F meanwhile) {
-  u32 rank = scope.rank(), others = team.size_ - 1;
-  bool orders = publish && rank <= others;
+  bool orders = publish && scope.rank() < u32(team.size_), flat = __builtin_expect(!team.levels_, 1);
   Round<Scope> round(ctx, team, call, scope, orders);
-  const u32 *step = team.levels_;
-  u32 steps = step ? *step++ : 1;
-  auto member = [&](u32 before, u32 i) { return step ? step[2 + before + i] : after_me(team, i + 1); };
-  OXSHMEM_NO_UNROLL
-  for (bool first = true;; first = false) {
-    u32 sends = step ? step[0] : others, receives = step ? step[1] : others;
-    OXSHMEM_NO_UNROLL
-    for (u32 i = rank; i < sends; i += scope.size()) round.send(member(0, i), 0, 0);
-    if (first) meanwhile();
-    OXSHMEM_NO_UNROLL
-    for (u32 i = rank; i < receives; i += scope.size()) round.receive(member(sends, i), 0);
-    if (orders) port::acquire();
-    if (--steps == 0) break;
-    step += 2 + sends + receives;
-    scope.sync();
-    if (orders) port::release();
-  }
+  if (flat)
+    round.for_others([&](u32 member) { round.send(member, 0, 0); });
+  else
+    climb(round, team.levels_, orders, scope);
+  meanwhile();
+  if (flat) round.for_others([&](u32 member) { round.receive(member, 0); });
+  if (orders) port::acquire();
   round.end();
 }
 template <class Scope>

@@ -7,8 +7,10 @@ using namespace oxshmem;
 extern "C" __global__ void __launch_bounds__(1024)
 jacobi(Context ctx, float *strips, u64 *arrived, u32 rows, u32 columns, u32 sweeps) {
   Block block;
-  int up = (ctx.my_pe() + ctx.n_pes() - 1) % ctx.n_pes(), down = (ctx.my_pe() + 1) % ctx.n_pes();
-  u32 size = (rows + 2) * columns;
+  // Wave 0 sends the top row up, and at the same time wave 1 sends the bottom row down.
+  u32 size = (rows + 2) * columns, wave = block.rank() / wave_size;
+  u32 edge = (wave ? rows : 1) * columns, halo = wave ? 0 : size - columns;
+  int neighbour = (ctx.my_pe() + (wave ? 1 : ctx.n_pes() - 1)) % ctx.n_pes();
   for (u32 sweep = 1; sweep <= sweeps; ++sweep) {
     const float *__restrict__ old = strips + (sweep + 1) % 2 * size;
     float *__restrict__ next = strips + sweep % 2 * size;
@@ -17,10 +19,11 @@ jacobi(Context ctx, float *strips, u64 *arrived, u32 rows, u32 columns, u32 swee
         next[at] = ((old[at - 1] + old[at + 1]) + (old[at - columns] + old[at + columns])) / 4;
     block.sync();
 
-    // A neighbour has read these halos, since its own rows of the last sweep have come.
-    put_signal(ctx, next + (rows + 1) * columns, next + columns, columns, arrived, sweep, Signal::Set, up, block);
-    put_signal(ctx, next, next + rows * columns, columns, arrived + 1, sweep, Signal::Set, down, block);
-    signal_wait_until(ctx, arrived, Cmp::Ge, sweep, block);
-    signal_wait_until(ctx, arrived + 1, Cmp::Ge, sweep, block);
+    if (wave < 2) {
+      // The neighbour has read this halo, since its own row of the last sweep has come.
+      put_signal(ctx, next + halo, next + edge, columns, arrived + wave, sweep, Signal::Set, neighbour, Wave{});
+      signal_wait_until(ctx, arrived + wave, Cmp::Ge, sweep, Wave{});
+    }
+    block.sync();
   }
 }

@@ -40,7 +40,7 @@ using Mask = u64;
 constexpr bool lockstep = wave_size == 64;
 
 inline u32 along(emulation::Dim dim, int axis) { return axis == 0 ? dim.x : axis == 1 ? dim.y : dim.z; }
-inline u32 thread_index(int axis) { return along(threadIdx, axis); }
+inline u32 thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 inline u32 block_index(int axis) { return along(blockIdx, axis); }
 inline u32 block_extent(int axis) { return along(blockDim, axis); }
 inline u32 grid_extent(int axis) { return along(gridDim, axis); }

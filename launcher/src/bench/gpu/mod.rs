@@ -16,6 +16,8 @@ use super::{Heap, Offsets, WORD, mpi};
 
 /// Longer collectives are queued on a stream, which spreads them over the GPU.
 const ONE_BLOCK_BYTES: usize = 1 << 20;
+/// Up to this size, a collective gives each word a thread.
+const CELL_BYTES: usize = 4096;
 /// Bandwidth is measured on this many buffers in turn, so that no cache holds them.
 const BUFFERS: usize = 4;
 /// Messages go to at most this many places, in at most this much memory.
@@ -118,6 +120,11 @@ fn threads(bytes: usize, each: usize) -> usize {
     bytes.div_ceil(each).next_multiple_of(32).clamp(32, 1024)
 }
 
+/// A block for a plain copy. Every wave pays for a call's checks, so it has no more than it needs.
+fn copiers(bytes: usize) -> usize {
+    threads(bytes, 16).min(256).max(threads(bytes, 256))
+}
+
 fn in_block<'r>(
     rig: &'r Rig<'_>,
     kernel: String,
@@ -136,7 +143,7 @@ fn latency<'r>(rig: &'r Rig<'_>, name: Name, bytes: usize) -> Result<Case<'r>> {
         Name::GetLatency => ("get", rig.bench.world.pe() == 0),
         _ => ("ping_pong", rig.bench.partner().is_some()),
     };
-    let (scope, threads) = if bytes == WORD { ("word", 1) } else { ("block", threads(bytes, 16)) };
+    let (scope, threads) = if bytes == WORD { ("word", 1) } else { ("block", copiers(bytes)) };
     let expected = from_partner(rig, receives(rig, name), 0);
     in_block(rig, format!("{verb}_{scope}"), threads, rig.task(bytes), active, expected)
 }
@@ -228,7 +235,8 @@ fn collective<'r>(rig: &'r Rig<'_>, name: Name, bytes: usize) -> Result<Case<'r>
         offset: if name == Name::Alltoall { me * bytes } else { 0 },
     });
     if bytes <= ONE_BLOCK_BYTES {
-        let threads = threads(bytes * received, WORD);
+        let copies = name != Name::Reduce && bytes > CELL_BYTES;
+        let threads = if copies { copiers(bytes) } else { threads(bytes * received, WORD) };
         let ours =
             rig.in_block(rig.kernel(&format!("team_{name}"), false)?, threads, task, 0, true);
         let copies = if name == Name::Barrier { 0 } else { received as u32 };
