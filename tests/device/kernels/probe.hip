@@ -9,7 +9,7 @@ __device__ u64 probe_bias;
 }
 
 extern "C" __global__ void probe_add(u64 *words, unsigned char step, u64 count) {
-  u64 index = u64(port::block_index(0)) * port::block_extent(0) + port::thread_index(0);
+  u64 index = u64(port::block_index(0)) * port::block_extent(0) + port::thread_rank();
   if (index < count) words[index] += index * step + probe_bias;
 }
 
