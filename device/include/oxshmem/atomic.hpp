@@ -15,10 +15,8 @@ OXSHMEM_INLINE T atomic_at(const Context &ctx, Call call, const T *at, int pe, A
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic word has 4 or 8 bytes");
   using W = Bits<T>;
   if (op == Amo::Add && is_float<T>) op = Amo::FloatAdd;
-  if (is_near(ctx, at, pe)) {
-    W *word = near_route(ctx, at, pe).template pointer<W>();
-    return bit_cast<T>(apply(op, word, bit_cast<W>(operand), bit_cast<W>(comparand)));
-  }
+  Route near = near_route(ctx, at, pe);
+  if (is_near(ctx, at, pe)) return bit_cast<T>(apply(op, near.pointer<W>(), bit_cast<W>(operand), bit_cast<W>(comparand)));
   Beyond word = Beyond(ctx, call, at, sizeof(T), pe).with(how | u32(op));
   return from_bits<T>(port::far(offload_atomic)(ctx.state_, ctx.ring_, word, pe, to_bits(operand), to_bits(comparand)));
 }

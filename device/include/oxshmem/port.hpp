@@ -115,6 +115,7 @@ template <class T> OXSHMEM_INLINE T *global(T *pointer) {
   return (T *)(__attribute__((address_space(1))) T *)u64(pointer);
 }
 template <class F> OXSHMEM_INLINE F *far(F *function) { return function; }
+OXSHMEM_INLINE u64 early(u64 value) { return value; }
 
 #define OXSHMEM_SYSTEM __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM
 template <class W> OXSHMEM_INLINE W load(const W *at) { return __hip_atomic_load(at, OXSHMEM_SYSTEM); }
@@ -227,6 +228,12 @@ template <class T> OXSHMEM_INLINE T *global(T *pointer) {
 template <class F> OXSHMEM_INLINE F *far(F *function) {
   asm volatile("{ .reg .b64 unused; mov.b64 unused, %0; }" ::"l"(function));
   return function;
+}
+
+// Has `value` computed here, beside the test for a branch, and not after that branch.
+OXSHMEM_INLINE u64 early(u64 value) {
+  asm volatile("" : "+l"(value));
+  return value;
 }
 
 // `R` is the type of the register that holds a `W`, and `r` its constraint.

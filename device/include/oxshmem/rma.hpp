@@ -52,14 +52,16 @@ template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe)
 }
 
 template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe, Call call = Call::Get) {
-  if (is_near(ctx, source, pe)) return bit_cast<T>(port::load(near_route(ctx, source, pe).template pointer<Bits<T>>()));
+  Route near = near_route(ctx, source, pe);
+  if (is_near(ctx, source, pe)) return bit_cast<T>(port::load(near.pointer<Bits<T>>()));
   return from_bits<T>(port::far(offload_load)(ctx.state_, ctx.ring_, {ctx, call, source, sizeof(T), pe}, pe));
 }
 
 template <class T>
 OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe, Call call = Call::Put) {
+  Route near = near_route(ctx, dest, pe);
   if (is_near(ctx, dest, pe))
-    port::store(near_route(ctx, dest, pe).template pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
+    port::store(near.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
   else
     port::far(offload_store)(ctx.state_, ctx.ring_, {ctx, call, dest, sizeof(T), pe}, pe, to_bits(value), 0);
 }

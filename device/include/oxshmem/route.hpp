@@ -85,7 +85,7 @@ OXSHMEM_INLINE bool is_near(const Context &ctx, const void *word, int pe) {
   return __builtin_expect((u64(word) - ctx.heap_ < ctx.backed_) & is_neighbour(ctx, pe), 1);
 }
 OXSHMEM_INLINE Route near_route(const Context &ctx, const void *at, int pe) {
-  return {u64(at) + i64(pe - ctx.pe_) * ctx.stride_, true};
+  return {port::early(u64(at) + i64(pe - ctx.pe_) * ctx.stride_), true};
 }
 
 // The route to `bytes` at the symmetric address `at` on `pe`. `bytes` is not 0.

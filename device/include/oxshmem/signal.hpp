@@ -14,8 +14,8 @@ namespace detail {
 
 // Updates a signal in one thread, after everything earlier on the context to that PE.
 OXSHMEM_INLINE void notify(const Context &ctx, u64 *word, u64 value, Signal how, int pe) {
-  if (how == Signal::Set && is_near(ctx, word, pe))
-    return port::store_release(near_route(ctx, word, pe).pointer<u64>(), value);
+  Route near = near_route(ctx, word, pe);
+  if (how == Signal::Set && is_near(ctx, word, pe)) return port::store_release(near.pointer<u64>(), value);
   // A ring orders its own commands, but not this thread's stores, which the target may then get.
   port::release();
   atomic_at(ctx, Call::Signal, word, pe, how == Signal::Set ? Amo::Set : Amo::Add, amo_fenced, value);

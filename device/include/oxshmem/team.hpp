@@ -139,8 +139,9 @@ public:
     int pe = team_.world_pe(member);
     Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
     Pair *to = at(number_, team_.rank_, cell);
+    Route near = near_route(ctx_, to, pe);
     if (is_near(ctx_, to, pe))
-      port::store_pair(near_route(ctx_, to, pe).pointer<Pair>(), words);
+      port::store_pair(near.pointer<Pair>(), words);
     else
       port::far(offload_store)(ctx_.state_, ctx_.ring_, {ctx_, call_, to, sizeof(Pair), pe}, pe, words.low, words.high);
   }

@@ -60,6 +60,7 @@ inline void fence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 inline void full_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 template <class T> T *global(T *pointer) { return pointer; }
 template <class F> F *far(F *function) { return function; }
+inline u64 early(u64 value) { return value; }
 
 // A GPU faults on a misaligned word, where a CPU would let it pass.
 template <class W> W *aligned(W *at) {
