@@ -137,7 +137,9 @@ fn the_specifications_variables_are_obeyed() {
 
 #[test]
 fn globals_are_symmetric_however_the_program_is_linked() {
-    passes_by_every_route(2, &build("globals.c", &["-fPIE", "-pie"]), "all");
+    let program = build("globals.c", &["-fPIE", "-pie"]);
+    passes_by_every_route(2, &program, "all");
+    passes_by_every_route(2, &program, "in_a_child");
     for flags in
         [&["-fno-PIE", "-no-pie"][..], &["-mcmodel=large", "-Wl,-z,norelro"], &["-static-libshmem"]]
     {

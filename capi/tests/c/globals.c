@@ -20,7 +20,7 @@ void shmem_barrier_all(void) {
 static void child_leaves_us_alone(void) {
     int status, told[2];
     long before = initialized;
-    CHECK(!pipe(told));
+    CHECK(!pipe(told) && !fflush(stdout));
     pid_t child = fork();
     if (child == 0) {
         char byte;
@@ -53,7 +53,23 @@ static void all(void) {
     CHECK(!getrusage(RUSAGE_SELF, &usage) && usage.ru_maxrss < 200 << 10);
     CHECK(barriers == 2);
     shmem_finalize();
+    CHECK(!atexit(child_leaves_us_alone));
 }
 
-#define CASES(X) X(all)
+/* The PE is a child that was forked before the start, and its parent only waits. */
+static void in_a_child(void) {
+    int status;
+    pid_t child = fork();
+    if (child > 0) {
+        CHECK(waitpid(child, &status, 0) == child && initialized == 41);
+        _exit(status != 0);
+    }
+    start();
+    shmem_atomic_inc(&initialized, right);
+    shmem_barrier_all();
+    CHECK(initialized == 42);
+    shmem_finalize();
+}
+
+#define CASES(X) X(all) X(in_a_child)
 MAIN(CASES)

@@ -16,6 +16,17 @@ static void all(void) {
     box = shmem_realloc(box, 1 << 20);
     shmem_get(got, box, 4, me);
     CHECK(got[0] == left + 1 && got[1] == 7 * pes && got[2] == (left + pes - 1) % pes + 1);
+
+    /* Results that the CPU holds, for a destination on the GPU. */
+    static const long constants[] = {5, 6, 7};
+    static long counter = 8;
+    shmem_get(&box[0], &constants[1], 1, right);
+    shmem_iget(&box[1], constants, 1, 2, 2, right);
+    shmem_atomic_fetch_inc_nbi(&box[3], &counter, right);
+    shmem_quiet();
+    shmem_get(got, box, 4, me);
+    CHECK(got[0] == 6 && got[1] == 5 && got[2] == 7 && got[3] == 8);
+
     CHECK(shmemx_gpu_get_context(got, 1) != 0);
     shmem_free(box);
     shmem_finalize();
