@@ -112,7 +112,9 @@ fn global_exit_ends_every_pe_with_its_status() {
         for launch in Launch::routes(2, MPI) {
             let outcome = run(&launch, &API, case);
             assert!(outcome.statuses.iter().all(|got| got.code() == Some(status)), "{outcome}");
-            assert_eq!(outcome.stdout, "not yet flushed", "{outcome}");
+            // Open MPI 5 may pass on a last line that has no end as an error.
+            let output = outcome.stdout.clone() + &outcome.stderr;
+            assert_eq!(output.matches("not yet flushed").count(), 1, "{outcome}");
         }
     }
 }

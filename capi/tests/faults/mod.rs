@@ -18,9 +18,10 @@ fn launches() -> impl Iterator<Item = Launch> {
 fn a_dead_pe_ends_those_in_a_lock_a_barrier_and_a_wait() {
     for (launch, case) in launches().flat_map(|l| [(l.clone(), "crashes"), (l, "gives_up")]) {
         let outcome = run(&launch, &PROGRAM, case);
-        // mpirun may end the others before they have spoken.
+        // mpirun may end the others before they have spoken, and MPICH's names only a process.
         let names = ["oxshmem: PE 1 (process", ",1]", "rank 1 "];
-        assert!(names.iter().any(|name| outcome.stderr.contains(name)), "{outcome}");
+        let named = names.iter().any(|name| outcome.stderr.contains(name));
+        assert!(named || outcome.stdout.contains("BAD TERMINATION"), "{outcome}");
         assert!(outcome.statuses.iter().all(|status| !status.success()), "{outcome}");
     }
 }
