@@ -79,7 +79,8 @@ impl Shared {
 /// Carries out the operations that are not a plain load or store, and serves those of other PEs.
 ///
 /// Operations of one channel on one PE take effect in order, unless the channel is
-/// [relaxed](Proxy::relax).
+/// [relaxed](Proxy::relax). That is their order at the target: gets that are under way together fill
+/// local memory in any order.
 pub struct Proxy {
     shared: Arc<Shared>,
     segments: Arc<Segments>,

@@ -195,18 +195,21 @@ fn staging_never_deadlocks_when_all_put_and_get_on_many_channels() {
     for reach in &Reach::ALL[1..Reach::ALL.len().min(3)] {
         reach.run(3, |pe| {
             let len = 2 * MIB + 1;
-            let mut buffers = vec![(vec![pe.me as u8 + 1; len], vec![0; len]); 8];
-            for (index, (from, to)) in buffers.iter_mut().enumerate() {
+            let mut buffers = vec![[9, pe.me as u8 + 1, 9].map(|byte| vec![byte; len]); 8];
+            for (index, [before, from, after]) in buffers.iter_mut().enumerate() {
                 let (channel, target) = (Channel(index as u16), (pe.me + 1 + index % 2) % pe.pes);
                 let at = Addr::new(GPU, (8 * pe.me + index) * len);
-                let get = Op::Get { to: local(to, true), from: at, len };
-                for op in [get, Op::Put { to: at, from: local(from, true), len }, get] {
+                let get = |to| Op::Get { to: local(to, true), from: at, len };
+                for op in
+                    [get(before), Op::Put { to: at, from: local(from, true), len }, get(after)]
+                {
                     // SAFETY: the buffers outlive the barrier.
                     let _ = unsafe { pe.submit(channel, target, op) };
                 }
             }
             pe.barrier();
-            assert!(buffers.iter().all(|(from, to)| from == to));
+            let zeros = vec![0; len];
+            assert!(buffers.iter().all(|[before, from, after]| *before == zeros && from == after));
         });
     }
 }
