@@ -86,7 +86,7 @@ struct Segment {
   u64 *bases; // by `State::places`; null for host memory
 };
 
-// Cells are used in turn: use `n` takes cell `n % Cells`, once that has seen the lap before.
+// Cells are tried in turn. Each has the number of its uses so far, times `Cells`, or else is held.
 template <u32 Cells> struct Pool {
   Line next;
   u32 laps[Cells];

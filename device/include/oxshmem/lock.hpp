@@ -28,7 +28,7 @@ struct LockWord {
 } // namespace detail
 
 /// Takes the lock, for the scope as a whole; those who wait get it in the order in which they came.
-/// On AMD, two lanes of one wave must not contend with this: use `with_lock`.
+/// Two lanes of one wave must not contend with this: use `with_lock`.
 template <class W, class Scope = Thread>
 OXSHMEM_INLINE void set_lock(const Context &ctx, W *lock, Scope scope = {}) {
   using namespace detail;
@@ -67,7 +67,7 @@ OXSHMEM_INLINE void clear_lock(const Context &ctx, W *lock, Scope scope = {}) {
 
 /// Runs `body` in the calling thread under the lock. Any threads may contend.
 template <class W, class F> OXSHMEM_INLINE void with_lock(const Context &ctx, W *lock, F body) {
-  Wave lanes = port::lockstep ? Wave::active() : Wave(port::Mask(1) << port::lane());
+  Wave lanes = Wave::active();
   for (u32 turn = 0; turn < lanes.size(); ++turn) {
     if (turn == lanes.rank()) {
       set_lock(ctx, lock);

@@ -67,10 +67,16 @@ struct Crew {
 
 using Staging = Cell<staging_cells>;
 
-OXSHMEM_OUTLINE u32 claim_staging(State *state) {
-  Staging cell = Staging::claim(state, &state->staging);
+constexpr u64 no_cell = ~u64(0);
+
+// Gives the use of a cell, or `no_cell` if the next one is not free.
+OXSHMEM_OUTLINE u64 claim_staging(State *state) {
+  Staging cell;
+  if (!cell.claim(&state->staging)) return no_cell;
   // A put passes its cell on before the proxy has read it.
-  port::far(await_answer)(state, &state->pinned->staged[cell.index()], cell.stamp_before());
+  if (!has_stamp(port::load_pair(&state->pinned->staged[cell.index()]), cell.stamp_before()))
+    return cell.put_back(&state->staging), no_cell;
+  port::acquire();
   return cell.use;
 }
 
@@ -81,18 +87,19 @@ OXSHMEM_INLINE void copy_out_of_line(char *to, const char *from, u32 bytes, Wave
     port::far(copy_long)(to, from, bytes, lanes.rank(), lanes.size());
 }
 
-// Moves one piece through pinned memory. The lanes do the copy, so `local` can be any memory.
+// Moves one piece through pinned memory, unless no cell is free. The lanes do the copy, so `local` can be
+// any memory.
 template <bool Put>
-OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes,
-                           Wave lanes) {
-  Staging cell{lanes.once([&] { return port::far(claim_staging)(state); })};
+OXSHMEM_OUTLINE bool try_stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes, Wave lanes) {
+  u64 use = lanes.once([&] { return port::far(claim_staging)(state); });
+  if (use == no_cell) return false;
+  Staging cell{u32(use)};
   auto staging = [&] { return reinterpret_cast<char *>(state->pinned->staging[cell.index()]); };
   if (Put) copy_out_of_line(staging(), local, bytes, lanes);
   lead(lanes, [&] {
     Command command{Put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
-    command.use_cell(cell.use);
     if (Put) port::release();
-    port::far(send)(state, ring, command);
+    port::far(send)(state, ring, command.with_cell(cell.use));
     if (!Put) port::far(await_answer)(state, &state->pinned->staged[cell.index()], cell.stamp());
   });
   if (!Put) copy_out_of_line(local, staging(), bytes, lanes);
@@ -100,6 +107,12 @@ OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *lo
     if (!Put) port::release();
     cell.pass_on(&state->staging);
   });
+  return true;
+}
+
+template <bool Put>
+OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes, Wave lanes) {
+  persist(state, [&] { return port::far(try_stage<Put>)(state, ring, address, pe, local, bytes, lanes); });
 }
 
 constexpr u32 transfer_puts = 1, transfer_blocks = 2;

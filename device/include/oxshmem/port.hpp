@@ -40,8 +40,6 @@ constexpr u32 wave_size = __AMDGCN_WAVEFRONT_SIZE;
 constexpr u32 wave_size = 32;
 #endif
 using Mask = u64;
-// Lanes cannot wait for each other's progress.
-constexpr bool lockstep = true;
 // A peer may lie across PCIe, which has only add, swap and compare-and-swap.
 #define OXSHMEM_HAS_ALL_ATOMICS 0
 
@@ -171,7 +169,6 @@ OXSHMEM_INLINE void trap() { __builtin_trap(); }
 
 constexpr u32 wave_size = 32;
 using Mask = u32;
-constexpr bool lockstep = false;
 #define OXSHMEM_HAS_ALL_ATOMICS 1
 
 #define OXSHMEM_AXES(name, v)                                                                      \

@@ -1,4 +1,8 @@
 // The kernels' side of the rings, and of the cells in which the proxy answers.
+//
+// A lane may be held up for as long as another of its wave waits, on NVIDIA too. So none ever waits for
+// a slot or a cell while another holds one: they loop together, and each does its work in the turn in
+// which it can. The vote that ends such a loop keeps the compiler from moving the work out of it.
 #ifndef OXSHMEM_RING_HPP
 #define OXSHMEM_RING_HPP
 
@@ -12,7 +16,11 @@ struct Command {
   OXSHMEM_INLINE Command(Kind kind, u64 address, u32 pe, u32 detail = 0, u64 a = 0, u64 b = 0)
       : first(address | u64(kind) << 56), second(pe | u64(detail) << 21), a(a), b(b) {}
   OXSHMEM_INLINE void fence_first(bool fence) { first |= u64(fence) << 62; }
-  OXSHMEM_INLINE void use_cell(u32 use) { second |= (u64(use) << 1 | 1) << 29; }
+  OXSHMEM_INLINE Command with_cell(u32 use) const {
+    Command command = *this;
+    command.second |= (u64(use) << 1 | 1) << 29;
+    return command;
+  }
 };
 
 template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready) {
@@ -56,60 +64,81 @@ OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
   u64 ticket = as_one && lanes.rank() ? 0 : port::fetch_add(&counts->tickets.word, u64(as_one ? lanes.size() : 1));
   u64 consumed = port::load_acquire(&counts->consumed.word);
   if (as_one) ticket = lanes.from_lane(ticket, leader) + lanes.rank();
-  // The lanes loop together. One that left first would wait for the rest with its slot unwritten, on
-  // NVIDIA too, and two waves could each hold up the ring that the other needs.
   for (bool waits = true;; consumed = port::far(await_slot)(state, ring, ticket, waits, lanes)) {
     if (waits && ticket < consumed + ring_slots) write_slot(slots, ticket, command), waits = false;
     if (!lanes.where(waits).lanes()) return ticket;
   }
 }
 
-OXSHMEM_OUTLINE void await_lap(State *state, const u32 *lap, u32 stamp) {
-  await_proxy(state, [&] { return port::load_acquire(lap) == stamp; });
-}
-
 // One use of a cell. The proxy answers it by writing the use's stamp.
 template <u32 Cells> struct Cell {
+  // In place of a lap, marks a cell that is in use.
+  static constexpr u32 held = 1;
   u32 use;
 
   OXSHMEM_INLINE u32 index() const { return use % Cells; }
   OXSHMEM_INLINE u32 stamp_before() const { return use - index(); }
   OXSHMEM_INLINE u32 stamp() const { return stamp_before() + Cells; }
 
-  static OXSHMEM_INLINE Cell claim(State *state, Pool<Cells> *pool) {
+  // Tries for the next cell in turn, with one atomic on the counter for all lanes that are here.
+  OXSHMEM_INLINE bool claim(Pool<Cells> *pool) {
     Wave lanes = Wave::active();
     u32 first = lanes.once([&] { return u32(port::fetch_add(&pool->next.word, u64(lanes.size()))); });
-    Cell cell{first + lanes.rank()};
-    const u32 *lap = &pool->laps[cell.index()];
-    if (port::load_acquire(lap) != cell.stamp_before())
-      port::far(await_lap)(state, lap, cell.stamp_before());
-    return cell;
+    u32 index = (first + lanes.rank()) % Cells, lap = port::swap(&pool->laps[index], held);
+    use = lap + index;
+    return lap != held;
   }
+  OXSHMEM_INLINE void put_back(Pool<Cells> *pool) const { port::store(&pool->laps[index()], stamp_before()); }
   OXSHMEM_INLINE void pass_on(Pool<Cells> *pool) const { port::store(&pool->laps[index()], stamp()); }
 };
 
-// Waits for the answer stamped `stamp`, and gives its value.
-OXSHMEM_OUTLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
-  u64 low = 0, high = 0;
+// Repeats `attempt()` until it has given true in every lane that is here. It may wait for the proxy, and
+// for nothing else.
+template <class F> OXSHMEM_INLINE void persist(State *state, F attempt) {
+  Wave lanes = Wave::active();
+  bool done = false;
   await_proxy(state, [&] {
-    Pair answer = port::load_pair(at);
-    low = answer.low, high = answer.high;
-    return low >> 32 == stamp && high >> 32 == stamp;
+    if (!done) done = attempt();
+    return !lanes.where(!done).lanes();
   });
-  port::acquire();
-  return u32(low) | high << 32;
 }
 
-// Sends a command, and waits for its answer. A quiet of every PE is remembered, to spare the next.
-OXSHMEM_OUTLINE u64 ask(State *state, u32 ring, Command command) {
-  auto cell = Cell<reply_cells>::claim(state, &state->replies);
+OXSHMEM_INLINE bool has_stamp(Pair answer, u32 stamp) { return answer.low >> 32 == stamp && answer.high >> 32 == stamp; }
+
+// Waits for the answer stamped `stamp`, and gives its value.
+OXSHMEM_OUTLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
+  u64 value = 0;
+  persist(state, [&] {
+    Pair answer = port::load_pair(at);
+    value = u32(answer.low) | answer.high << 32;
+    return has_stamp(answer, stamp);
+  });
+  port::acquire();
+  return value;
+}
+
+struct Answer {
+  u64 value;
+  bool came;
+};
+
+// Sends a command and waits for its answer, unless no cell is free. A quiet of every PE is remembered,
+// to spare the next.
+OXSHMEM_OUTLINE Answer try_ask(State *state, u32 ring, Command command) {
+  Cell<reply_cells> cell;
+  if (!cell.claim(&state->replies)) return {};
   bool quiets_all = Kind(command.first >> 56 & 15) == Kind::Quiet && command.second == every_pe;
-  command.use_cell(cell.use);
-  u64 ticket = port::far(send)(state, ring, command);
+  u64 ticket = port::far(send)(state, ring, command.with_cell(cell.use));
   u64 value = port::far(await_answer)(state, &state->pinned->replies[cell.index()], cell.stamp());
   cell.pass_on(&state->replies);
   if (quiets_all) port::raise(&state->rings[ring].quieted.word, ticket + 1);
-  return value;
+  return {value, true};
+}
+
+OXSHMEM_OUTLINE u64 ask(State *state, u32 ring, Command command) {
+  Answer answer = {};
+  persist(state, [&] { return (answer = port::far(try_ask)(state, ring, command)).came; });
+  return answer.value;
 }
 
 // Whether the ring may hold commands that are not complete.

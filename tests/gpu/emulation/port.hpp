@@ -37,7 +37,6 @@ using detail::Pair;
 
 constexpr u32 wave_size = EMULATED_WAVE;
 using Mask = u64;
-constexpr bool lockstep = wave_size == 64;
 
 inline u32 along(emulation::Dim dim, int axis) { return axis == 0 ? dim.x : axis == 1 ? dim.y : dim.z; }
 inline u32 thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }

@@ -96,6 +96,20 @@ extern "C" __global__ void flood(Context ctx, u64 *words, u64 count) {
     p(ctx.context(i / 7 % 1024), words + i * 7919 % count, ~i, right_of(ctx));
 }
 
+// More threads than there are cells, each with a staged put, a staged get and a question, again and again.
+extern "C" __global__ void __launch_bounds__(256) scramble(Context all, u64 *words, u32 rounds, u32 *failure) {
+  Context ctx = all.context(Grid{}.block());
+  u64 *mine = words + 5 * Grid{}.rank();
+  for (u32 round = 1; round <= rounds; ++round) {
+    u64 out[5], in[5];
+    for (u64 i = 0; i < 5; ++i) out[i] = round * u64(mine + i);
+    put(ctx, mine, out, 5, right_of(ctx));
+    quiet(ctx);
+    get(ctx, in, mine, 5, right_of(ctx));
+    for (u64 i = 0; i < 5; ++i) EXPECT(in[i] == out[i]);
+  }
+}
+
 // Gives for each PE whether it is mapped, and writes through the pointers that there are.
 extern "C" __global__ void pointers(Context ctx, u32 *words, u32 *mapped) {
   for (int pe = 0; pe < ctx.n_pes(); ++pe) {

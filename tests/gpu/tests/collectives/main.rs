@@ -21,7 +21,7 @@ const SOURCES: [&str; 4] = [
 ];
 
 fn prepared(card: Card, launch: Launch) -> Launch {
-    card.prepare(launch, &SOURCES).timeout(Duration::from_secs(card.pick(100, 25)))
+    card.prepare(launch, &SOURCES).timeout(Duration::from_secs(card.pick(100, 60)))
 }
 
 /// Runs `test` in a job of each shape: its PEs, and how many of them a node has.

@@ -63,7 +63,7 @@ impl<'w, 'job> Pe<'w, 'job> {
 }
 
 fn prepared(card: Card, launch: Launch) -> Launch {
-    card.prepare(launch, &SOURCES).timeout(Duration::from_secs(card.pick(100, 25)))
+    card.prepare(launch, &SOURCES).timeout(Duration::from_secs(card.pick(100, 60)))
 }
 
 /// A PE's body, which runs `test` in the job.

@@ -15,6 +15,7 @@ gpu_tests! {
     stack_and_shared_memory_are_local_sides,
     pointers_exist_for_mapped_pes,
     a_flood_on_1024_contexts_loses_nothing,
+    more_threads_than_cells_all_get_their_turn,
 }
 
 const PUT: u32 = 0;
@@ -155,6 +156,14 @@ fn a_flood_on_1024_contexts_loses_nothing(card: Card) {
         assert_eq!((0..count).find(|i| words[i * 7919 % count] != !(*i as u64)), None);
         Ok(())
     });
+}
+
+fn more_threads_than_cells_all_get_their_turn(card: Card) {
+    prepared(card.with_wave(32), Launch::nodes(2, 1)).run(body(&TRANSFERS, |pe| {
+        let words = pe.gpu.alloc::<u64>(5 * 12 * 256)?;
+        let arguments = (pe.gpu.context(), &words, pe.sized(1u32, 10), &pe.failure);
+        pe.run("scramble", Grid::new(12, 256), arguments)
+    }));
 }
 
 fn pointers_exist_for_mapped_pes(card: Card) {
