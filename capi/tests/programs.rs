@@ -57,7 +57,12 @@ fn build(source: &str, flags: &[&str]) -> PathBuf {
 }
 
 fn run(launch: &Launch, program: &Path, case: &str) -> Outcome {
-    launch.start(program, [case]).finish()
+    launch.clone().env("LD_LIBRARY_PATH", "").start(program, [case]).finish()
+}
+
+/// Whether jobs start under a launcher that was named in place of the default one, Open MPI 4's.
+fn under_another_launcher() -> bool {
+    oxshmem_harness::mpirun(1)[0] != "mpirun"
 }
 
 #[track_caller]
@@ -66,6 +71,14 @@ fn passes(launch: &Launch, pes: usize, program: &Path, case: &str) -> Outcome {
     let passed = outcome.succeeded() && outcome.stdout.matches("passed").count() == pes;
     assert!(passed, "{program:?} {case}, {launch:?}: {outcome}");
     outcome
+}
+
+/// For a job of two PEs that needs `LD_LIBRARY_PATH`, which [`run`] empties.
+#[cfg(feature = "gpu")]
+#[track_caller]
+fn passes_with_its_library_path(launch: &Launch, program: &Path) {
+    let outcome = launch.start(program, ["all"]).finish();
+    assert!(outcome.succeeded() && outcome.stdout.matches("passed").count() == 2, "{outcome}");
 }
 
 #[track_caller]
@@ -112,9 +125,12 @@ fn global_exit_ends_every_pe_with_its_status() {
         for launch in Launch::routes(2, MPI) {
             let outcome = run(&launch, &API, case);
             assert!(outcome.statuses.iter().all(|got| got.code() == Some(status)), "{outcome}");
-            // Open MPI 5 may pass on a last line that has no end as an error.
-            let output = outcome.stdout.clone() + &outcome.stderr;
-            assert_eq!(output.matches("not yet flushed").count(), 1, "{outcome}");
+            if under_another_launcher() && outcome.stdout.is_empty() {
+                // Open MPI 5 may pass on a last line that has no end as an error.
+                assert_eq!(outcome.stderr.matches("not yet flushed").count(), 1, "{outcome}");
+            } else {
+                assert_eq!(outcome.stdout, "not yet flushed", "{outcome}");
+            }
         }
     }
 }
@@ -210,7 +226,7 @@ fn host_calls_take_the_gpu_heap() {
     let program = build("gpu_heap.c", &[]);
     for launch in Launch::routes(2, MPI) {
         let launch = oxshmem_gpu_tests::Card::Emulated(64).prepare(launch, &[]);
-        passes(&launch, 2, &program, "all");
+        passes_with_its_library_path(&launch, &program);
     }
 }
 
@@ -231,8 +247,7 @@ fn kernels_of_a_cuda_program_reach_other_pes_on_card() {
     ]);
     succeed(nvcc.args([&format!("{CRATE}/tests/c/ring.hip"), "-o", "ring.cu.out"]));
     for launch in Launch::routes(2, MPI) {
-        let outcome = launch.env("LD_LIBRARY_PATH", &lib).start(&program, ["all"]).finish();
-        assert!(outcome.succeeded() && outcome.stdout.matches("passed").count() == 2, "{outcome}");
+        passes_with_its_library_path(&launch.env("LD_LIBRARY_PATH", &lib), &program);
     }
 }
 

@@ -21,7 +21,9 @@ fn a_dead_pe_ends_those_in_a_lock_a_barrier_and_a_wait() {
         // mpirun may end the others before they have spoken, and MPICH's names only a process.
         let names = ["oxshmem: PE 1 (process", ",1]", "rank 1 "];
         let named = names.iter().any(|name| outcome.stderr.contains(name));
-        assert!(named || outcome.stdout.contains("BAD TERMINATION"), "{outcome}");
+        let by_mpich =
+            super::under_another_launcher() && outcome.stdout.contains("BAD TERMINATION");
+        assert!(named || by_mpich, "{outcome}");
         assert!(outcome.statuses.iter().all(|status| !status.success()), "{outcome}");
     }
 }
