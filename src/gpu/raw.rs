@@ -48,9 +48,13 @@ impl RawGpu {
 
     pub(super) fn collect(&self) {
         let mut retired = self.retired.lock();
-        if !retired.is_empty() && !self.streams.lock().iter().any(|stream| is_busy(stream)) {
+        if !retired.is_empty() && !self.streams_are_busy() {
             retired.clear();
         }
+    }
+
+    fn streams_are_busy(&self) -> bool {
+        self.streams.lock().iter().any(|stream| is_busy(stream))
     }
 }
 
@@ -180,9 +184,9 @@ impl Runtime {
         self.settle_kernels()
     }
 
-    /// Whether a stream that the library made or was lent has work queued.
+    /// Whether a stream that the library made has work queued.
     pub(crate) fn streams_are_busy(&self) -> bool {
-        self.gpu().is_some_and(|gpu| gpu.streams.lock().iter().any(|stream| is_busy(stream)))
+        self.gpu().is_some_and(RawGpu::streams_are_busy)
     }
 
     /// Ends every thread of a kernel that waits in a call of ours, since the job has failed.

@@ -39,7 +39,7 @@ const CELL_BYTES: usize = 16;
 /// What each of the two sets of cells has in all, and at least and at most for one member.
 const CELLS: usize = 2048;
 const FEWEST_CELLS: usize = 2;
-const MOST_CELLS: usize = 512;
+pub(super) const MOST_CELLS: usize = 512;
 /// Through the proxy each cell is a delivery of its own, so a copy is sooner done.
 const MOST_FAR_CELLS: usize = 64;
 const STAGING_BYTES: usize = 512 << 10;

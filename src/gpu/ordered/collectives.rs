@@ -9,6 +9,7 @@ use oxshmem_core::{Result, error};
 use oxshmem_device::{Argument, Function, Grid};
 
 use super::ONE_WAVE;
+use crate::gpu::team::MOST_CELLS;
 use crate::gpu::{Stream, Team};
 use crate::{Memory, Number, Op, View};
 
@@ -57,8 +58,8 @@ struct Reduction(Buffers, Fold);
 
 /// Above this many bytes from all members together, three kernels are done sooner than one block.
 const ONE_BLOCK_BYTES: usize = 256 << 10;
-/// A longer part never travels with its flags, in one meeting.
-const MOST_CELL_BYTES: usize = 4096;
+/// A longer part never travels with its flags, in one meeting. A cell carries one word.
+const MOST_CELL_BYTES: usize = MOST_CELLS * size_of::<u64>();
 
 /// A block with a thread for each word of `bytes`, if it can have so many.
 pub(super) fn one_block(bytes: usize) -> Grid {

@@ -5,6 +5,7 @@ use oxshmem_core::{Result, error};
 
 use super::OnGpu;
 use super::collectives::one_block;
+use crate::ctx::reach;
 use crate::gpu::{Stream, Team};
 use crate::{Memory, View};
 
@@ -72,12 +73,14 @@ impl Stream<'_> {
         let (dest, source, all) = (dest.into(), source.into(), count.saturating_mul(team.pes()));
         self.check_ranges(team, dest, source, false)?;
         let size = size_of::<T>();
-        let in_bytes = |what: &str, len: usize, stride: usize| match all.checked_sub(1) {
-            Some(last) if stride == 0 || last.saturating_mul(stride) >= len => Err(error!(
-                OutOfBounds,
-                "{what} has {len} elements, which do not hold {all} at a stride of {stride}"
-            )),
-            _ => Ok(stride.wrapping_mul(size)),
+        let in_bytes = |what: &str, len: usize, stride: usize| {
+            if (all > 0 && stride == 0) || reach(all, 1, stride) > len {
+                return Err(error!(
+                    OutOfBounds,
+                    "{what} has {len} elements, which do not hold {all} at a stride of {stride}"
+                ));
+            }
+            Ok(stride.wrapping_mul(size))
         };
         let job = Strided([
             dest.as_ptr().addr(),
