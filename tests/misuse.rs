@@ -30,8 +30,9 @@ fn each_misuse_is_refused_for_its_own_reason() {
     std::fs::write(project.join("Cargo.toml"), manifest).unwrap();
     std::fs::copy(root.join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
 
+    // The workspace's target folder has most of the dependencies already.
     let check =
-        ["check", "--offline", "--keep-going", "--message-format=short", "--target-dir=target"];
+        ["check", "--offline", "--keep-going", "--message-format=short", "--target-dir=../.."];
     let output = Command::new(env!("CARGO")).args(check).current_dir(&project).output().unwrap();
     let messages = String::from_utf8_lossy(&output.stderr);
     for (name, reason) in MISUSES {

@@ -79,17 +79,13 @@ fn every_kernel_in_the_repository_compiles_for_both_vendors() {
         let all: Vec<PathBuf> =
             all.iter().filter(|f| f.exists()).flat_map(|f| sources(f)).collect();
         assert!(all.len() >= 2);
-        let out = folder("all");
-        for source in all {
-            let built =
-                Build::new().file(&source).targets(TARGETS).out_dir(&out).try_compile().unwrap();
-            assert_eq!(built.objects.len(), 4);
-            for object in built.objects.iter().filter(|object| object.target.starts_with("gfx")) {
-                // Given no target that it knows, hipcc builds for another and reports success.
-                let code =
-                    String::from_utf8_lossy(&std::fs::read(&object.path).unwrap()).into_owned();
-                assert!(code.contains(&format!("amdhsa--{}", object.target)), "{object:?}");
-            }
+        let build = Build::new().files(&all).targets(TARGETS).out_dir(folder("all"));
+        let built = build.try_compile().unwrap();
+        assert_eq!(built.objects.len(), 4 * all.len());
+        for object in built.objects.iter().filter(|object| object.target.starts_with("gfx")) {
+            // Given no target that it knows, hipcc builds for another and reports success.
+            let code = String::from_utf8_lossy(&std::fs::read(&object.path).unwrap()).into_owned();
+            assert!(code.contains(&format!("amdhsa--{}", object.target)), "{object:?}");
         }
     });
 }
