@@ -9,6 +9,7 @@
 #include "oxshmem/context.hpp"
 #include "oxshmem/gather.hpp"
 #include "oxshmem/lock.hpp"
+#include "oxshmem/meet.hpp"
 #include "oxshmem/order.hpp"
 #include "oxshmem/reduce.hpp"
 #include "oxshmem/rma.hpp"

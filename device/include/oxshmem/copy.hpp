@@ -87,7 +87,7 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   // Further threads have nothing to add, and would overflow the arithmetic.
   constexpr size_t most_threads = 1 << 24;
   // A grid hides latency by its size, and would pay for a call in every thread.
-  constexpr bool grid = sizeof(scope.size()) > sizeof(u32);
+  constexpr bool grid = is_grid<Scope>;
   char *to = static_cast<char *>(to_);
   const char *from = static_cast<const char *>(from_);
   if (grid && scope.rank() >= most_threads) return;

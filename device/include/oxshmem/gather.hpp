@@ -4,7 +4,7 @@
 #ifndef OXSHMEM_GATHER_HPP
 #define OXSHMEM_GATHER_HPP
 
-#include "team.hpp"
+#include "meet.hpp"
 
 namespace oxshmem {
 namespace detail {
@@ -128,7 +128,6 @@ struct Varying {
   size_t *received;
 
   OXSHMEM_INLINE Call call() const { return counts ? Call::Alltoall : Call::Collect; }
-  OXSHMEM_INLINE size_t bytes(size_t elements) const { return elements >> offset_bits ? ~size_t(0) : elements * element; }
 };
 
 // Gives how many elements came.
@@ -157,7 +156,7 @@ OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varyi
   OXSHMEM_NO_UNROLL
   for (u32 member = 0; member < size; ++member) {
     size_t start = member == me ? own.low : round.receive(member, 0);
-    size_t count = member == me ? own.high : round.receive(member, 1), bytes = job.bytes(count);
+    size_t count = member == me ? own.high : round.receive(member, 1), bytes = times(count, job.element);
     if (count > job.room - total)
       port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::ShortDest, total + count, job.room, 0);
     int pe = team.world_pe(member);

@@ -8,11 +8,6 @@
 namespace oxshmem {
 namespace detail {
 
-template <class Scope> constexpr bool is_thread = false;
-template <> inline constexpr bool is_thread<Thread> = true;
-template <class Scope> constexpr bool is_grid = false;
-template <> inline constexpr bool is_grid<Grid> = true;
-
 template <u32 How, class Scope>
 OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
                             Scope scope) {

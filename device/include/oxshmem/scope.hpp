@@ -107,6 +107,11 @@ private:
 
 namespace detail {
 
+template <class Scope> constexpr bool is_thread = false;
+template <> inline constexpr bool is_thread<Thread> = true;
+template <class Scope> constexpr bool is_grid = false;
+template <> inline constexpr bool is_grid<Grid> = true;
+
 // The threads of a scope that can wait for each other.
 template <class Scope> OXSHMEM_INLINE Scope together(Scope scope) { return scope; }
 OXSHMEM_INLINE Block together(Grid) { return {}; }

@@ -1,0 +1,104 @@
+// Meetings of a team: syncs, barriers, and the comparison of arguments.
+#ifndef OXSHMEM_MEET_HPP
+#define OXSHMEM_MEET_HPP
+
+#include "order.hpp"
+#include "round.hpp"
+
+namespace oxshmem {
+namespace detail {
+
+// A meeting in the steps that start at `step`. A thread that `orders` has released already.
+template <class Scope>
+OXSHMEM_INLINE void climb(const Round<Scope> &round, const u32 *step, bool orders, Scope scope) {
+  OXSHMEM_NO_UNROLL
+  for (u32 left = *step++; left; --left) {
+    u32 sends = step[0], receives = step[1];
+    step += 2;
+    OXSHMEM_NO_UNROLL
+    for (u32 i = scope.rank(); i < sends; i += scope.size()) round.send(step[i], 0, 0);
+    step += sends;
+    OXSHMEM_NO_UNROLL
+    for (u32 i = scope.rank(); i < receives; i += scope.size()) round.receive(step[i], 0);
+    step += receives;
+    if (orders) port::acquire();
+    scope.sync();
+    if (orders && left > 1) port::release();
+  }
+}
+
+// Waits for every member. If they `publish`, each then sees what the others stored before. All threads
+// run `meanwhile` once this PE has said that it is here.
+template <class Scope, class F>
+OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope, F meanwhile) {
+  bool orders = publish && scope.rank() < u32(team.size_), flat = __builtin_expect(!team.levels_, 1);
+  Round<Scope> round(ctx, team, call, scope, orders);
+  if (flat)
+    round.for_others([&](u32 member) { round.send(member, 0, 0); });
+  else
+    climb(round, team.levels_, orders, scope);
+  meanwhile();
+  if (flat) round.for_others([&](u32 member) { round.receive(member, 0); });
+  if (orders) port::acquire();
+  round.end();
+}
+template <class Scope>
+OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope) {
+  meet(ctx, team, call, publish, scope, [] {});
+}
+
+// The arguments that all members give alike. `form` tells a call's variants, types and operations apart.
+struct Terms { u64 bytes, form, root, dest, source; };
+
+// In checked mode, compares the members' terms, one in each round. Out of line, its registers would
+// count in every kernel of the source file.
+template <class Scope>
+OXSHMEM_INLINE void agree(const Context &ctx, const Team &team, Call call, Terms terms, Scope scope) {
+  if (__builtin_expect(!ctx.checked_, 1)) return;
+  OXSHMEM_NO_UNROLL
+  for (u32 why = u32(Refusal::OtherBytes); why <= u32(Refusal::OtherSource); ++why) {
+    u64 mine = terms.bytes;
+    terms = {terms.form, terms.root, terms.dest, terms.source, 0};
+    Round<Scope> round(ctx, team, call, scope);
+    round.for_others([&](u32 member) { round.send(member, 0, mine); });
+    round.for_others([&](u32 member) {
+      u64 theirs = round.receive(member, 0);
+      if (theirs != mine) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal(why), mine, theirs, team.world_pe(member));
+    });
+    round.end();
+  }
+}
+
+// Completes what the context has given the proxy. Other operations need no more than a `meet`.
+template <class Scope> OXSHMEM_INLINE void settle(const Context &ctx, Scope scope) {
+  if (ctx.remote_) quiet(ctx, scope);
+}
+
+} // namespace detail
+
+/// Waits until every member has called it. What each stored before is then visible to all.
+template <class Scope = Thread>
+OXSHMEM_INLINE void sync(const Context &ctx, const Team &team, Scope scope = {}) {
+  detail::meet(ctx, team, detail::Call::Sync, true, scope);
+}
+
+/// A `sync` that first completes the context's puts, gets and atomics.
+template <class Scope = Thread>
+OXSHMEM_INLINE void barrier(const Context &ctx, const Team &team, Scope scope = {}) {
+  detail::settle(ctx, scope);
+  detail::meet(ctx, team, detail::Call::Barrier, true, scope);
+}
+
+/// A `sync` of the world.
+template <class Scope = Thread> OXSHMEM_INLINE void sync_all(const Context &ctx, Scope scope = {}) {
+  sync(ctx, team_world(ctx), scope);
+}
+
+/// A `barrier` of the world.
+template <class Scope = Thread> OXSHMEM_INLINE void barrier_all(const Context &ctx, Scope scope = {}) {
+  barrier(ctx, team_world(ctx), scope);
+}
+
+} // namespace oxshmem
+
+#endif

@@ -1,0 +1,97 @@
+// The round of messages on which every collective stands.
+#ifndef OXSHMEM_ROUND_HPP
+#define OXSHMEM_ROUND_HPP
+
+#include "team.hpp"
+
+namespace oxshmem::detail {
+
+// A cell is two words, each with 4 bytes of data under its round's stamp, so it needs no fence.
+// A stamp is a set bit, the round's low bits and the call. Rounds repeat after twice this many, and old
+// stamps are wiped after each this many.
+constexpr u32 call_bits = 5;
+constexpr u64 wipe_period = u64(1) << (30 - call_bits);
+
+// Whether so many bytes for each member travel in cells. Fewer threads are sooner done by copying.
+template <class Scope> constexpr u32 most_cells = ~0u;
+template <> inline constexpr u32 most_cells<Wave> = 32;
+template <> inline constexpr u32 most_cells<Thread> = 2;
+template <class Scope> OXSHMEM_INLINE bool fits_cells(const Team &team, size_t bytes) {
+  return bytes <= 8 * least(team.cells_each_, most_cells<Scope>);
+}
+
+// One exchange, in which each member hears from every other, if only by way of a third, and receives all
+// that it is sent. So nobody gets two rounds ahead, and two sets of cells are enough.
+template <class Scope> class Round {
+public:
+  // A thread that `releases` does so while the round's number is on its way from memory.
+  OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, bool releases = false)
+      : ctx_(ctx), team_(team), scope_(scope), call_(call) {
+    if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
+    scope.sync();
+    number_ = *port::global(team.rounds_);
+    if (releases) port::release();
+    if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
+  }
+
+  OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const {
+    int pe = team_.world_pe(member);
+    Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
+    Pair *to = at(number_, team_.rank_, cell);
+    Route near = near_route(ctx_, to, pe);
+    if (is_near(ctx_, to, pe))
+      port::store_pair(near.pointer<Pair>(), words);
+    else
+      port::far(offload_store)(ctx_.state_, ctx_.ring_, {ctx_, call_, to, sizeof(Pair), pe}, pe, words.low, words.high);
+  }
+
+  // A cell stays readable until this PE sends in its next round.
+  OXSHMEM_INLINE u64 receive(u32 member, u32 cell) const {
+    const Pair *from = at(number_, member, cell);
+    u64 low = 0, high = 0;
+    spin_until(ctx_.state_, patience(ctx_), {call_, from, Cmp::Eq, stamp()}, [&](u64 &seen) {
+      Pair words = port::load_pair(from);
+      low = words.low, high = words.high, seen = low >> 32;
+      return seen >> call_bits == stamp() >> call_bits && high >> 32 == seen;
+    });
+    if (__builtin_expect(low >> 32 != stamp(), 0))
+      port::far(refuse)(ctx_.state_, ctx_.ring_, call_, Refusal::OtherCall, 0,
+                        (low >> 32) % (1 << call_bits), team_.world_pe(member));
+    return u32(low) | high << 32;
+  }
+
+  // Runs `f(member)` for each other member, shared among the threads.
+  template <class F> OXSHMEM_INLINE void for_others(F f) const {
+    OXSHMEM_NO_UNROLL
+    for (u32 member = scope_.rank(); member < u32(team_.size_); member += scope_.size())
+      if (member != u32(team_.rank_)) f(member);
+  }
+
+  OXSHMEM_INLINE void end() const {
+    lead(scope_, [&] { *port::global(team_.rounds_) = number_ + 1; });
+  }
+
+private:
+  OXSHMEM_INLINE u64 stamp() const { return u32(number_) << call_bits | u32(call_) | 1u << 31; }
+  OXSHMEM_INLINE Pair *at(u64 round, u32 sender, u32 cell) const {
+    return team_.cells_ + ((u32(round) % 2 * team_.size_ + sender) * team_.cells_each_ + cell);
+  }
+  // Nobody writes the next round's cells before this PE has sent in this one.
+  OXSHMEM_INLINE void wipe() const {
+    OXSHMEM_NO_UNROLL
+    for (u32 cell = scope_.rank(); cell < team_.size_ * team_.cells_each_; cell += scope_.size())
+      port::store_pair(at(number_ + 1, 0, cell), {0, 0});
+    port::release();
+    scope_.sync();
+  }
+
+  const Context &ctx_;
+  const Team &team_;
+  Scope scope_;
+  Call call_;
+  u64 number_;
+};
+
+} // namespace oxshmem::detail
+
+#endif
