@@ -1,40 +1,62 @@
-//! How a team that spans nodes meets in kernels: each node's members report to the first of them, those
-//! exchange words in a logarithmic number of steps, and each then releases its node.
+//! How a team that spans nodes runs a round in kernels: each node's members report to the first of them,
+//! those exchange what they know in a logarithmic number of steps, and each then tells its node.
 
 /// Up to so many members, one step with all is sooner done.
 const FEW: usize = 4;
 
-/// The most words that [`steps`] gives in a job of `pes`.
+/// The most words that [`plan`] gives in a job of `pes`.
 pub fn most_words(pes: usize) -> usize {
-    5 + 2 * pes + 4 * pes.next_power_of_two().ilog2() as usize
+    11 + 3 * pes + 7 * pes.next_power_of_two().ilog2() as usize
 }
 
-/// Member `me`'s part, given each member's node: the number of steps, and then for each the counts and
-/// the lists of whom it sends to and hears from. It is empty if all meet in one step.
-pub fn steps(nodes: &[u32], me: usize) -> Vec<u32> {
-    let mut seen = std::collections::HashSet::new();
-    let heads = Vec::from_iter((0..nodes.len()).filter(|member| seen.insert(nodes[*member])));
-    if nodes.len() <= FEW || heads.len() == 1 {
-        return Vec::new();
+/// As in `levels.hpp`.
+struct Step {
+    to: Vec<usize>,
+    from: Vec<usize>,
+    told: usize,
+    learns: std::ops::Range<usize>,
+}
+
+/// Member `me`'s part, given each member's node, as `levels.hpp` reads it. It is empty if all meet in
+/// one step.
+pub fn plan(nodes: &[u32], me: usize) -> Vec<u32> {
+    let Some((order, steps)) = order_and_steps(nodes, me) else { return Vec::new() };
+    let count = steps.len();
+    let steps = steps.into_iter().flat_map(|Step { to, from, told, learns }| {
+        [to.len(), from.len(), told, learns.start, learns.end].into_iter().chain(to).chain(from)
+    });
+    order.into_iter().chain([count]).chain(steps).map(|word| word as u32).collect()
+}
+
+/// The members in the order in which `me` hears of them, and its steps.
+fn order_and_steps(nodes: &[u32], me: usize) -> Option<(Vec<usize>, Vec<Step>)> {
+    let mut by_node = Vec::from_iter(0..nodes.len());
+    by_node.sort_by_key(|member| nodes[*member]);
+    let mut ring = Vec::from_iter(by_node.chunk_by(|a, b| nodes[*a] == nodes[*b]));
+    let (size, count) = (nodes.len(), ring.len());
+    if size <= FEW || count == 1 {
+        return None;
     }
-    let node = Vec::from_iter((0..nodes.len()).filter(|member| nodes[*member] == nodes[me]));
-    let mut words = vec![0];
-    let mut step = |to: &[usize], from: &[usize]| {
-        words[0] += 1;
-        words.extend([to.len(), from.len()].iter().chain(to).chain(from).map(|word| *word as u32));
-    };
-    match heads.binary_search(&me) {
-        Err(_) => step(&node[..1], &node[..1]),
-        Ok(place) => {
-            let head = |distance: usize| [heads[(place + distance) % heads.len()]];
-            step(&[], &node[1..]);
-            for distance in (0..).map(|power| 1 << power).take_while(|far| *far < heads.len()) {
-                step(&head(distance), &head(heads.len() - distance));
-            }
-            step(&node[1..], &[]);
-        }
+    let own = ring.iter().position(|node| node.contains(&me))?;
+    ring.rotate_left(own);
+    let (head, others) = (ring[0][0], ring[0][1..].to_vec());
+    if me != head {
+        let order = [me].into_iter().chain((0..size).filter(|member| *member != me));
+        let step = Step { to: vec![head], from: vec![head], told: 1, learns: 1..size };
+        return Some((order.collect(), vec![step]));
     }
-    words
+    // A head that knows the next `far` nodes learns as many more from the head of the one after them.
+    let within = |nodes: usize| ring[..nodes.min(count)].iter().map(|node| node.len()).sum();
+    let up = Step { to: Vec::new(), from: others.clone(), told: 0, learns: 1..within(1) };
+    let across = (0..).map(|power| 1 << power).take_while(|far| *far < count).map(|far| Step {
+        to: vec![ring[count - far][0]],
+        from: vec![ring[far][0]],
+        told: within(far.min(count - far)),
+        learns: within(far)..within(2 * far),
+    });
+    let down = Step { to: others, from: Vec::new(), told: size, learns: size..size };
+    let steps = [up].into_iter().chain(across).chain([down]);
+    Some((ring.concat(), steps.filter(|step| step.to.len() + step.from.len() > 0).collect()))
 }
 
 #[cfg(test)]
@@ -43,34 +65,36 @@ mod tests {
 
     use super::*;
 
-    /// Plays a meeting in which each word carries all that its sender has heard of.
+    /// Plays a round in which each word carries the members that its step tells of.
     #[test]
-    fn everyone_hears_of_everyone_by_few_words_between_nodes() {
+    fn everyone_hears_of_everyone_once_by_few_words_between_nodes() {
         let mut random = fastrand::Rng::with_seed(3);
-        for size in FEW + 1..40 {
+        for size in (FEW + 1..40).flat_map(|size| [size; 5]) {
             let count = random.usize(2..=size);
-            let mut nodes = Vec::from_iter((0..size).map(|member| (member % count) as u32));
+            let node = |member| if member < count { member } else { random.usize(..count) } as u32;
+            let mut nodes = Vec::from_iter((0..size).map(node));
             random.shuffle(&mut nodes);
-            let plans = Vec::from_iter((0..size).map(|me| steps(&nodes, me)));
-            assert!(plans.iter().all(|plan| plan.len() <= most_words(size)));
-            let mut left = Vec::from_iter(plans.iter().map(|plan| &plan[1..]));
-            let mut heard = Vec::from_iter((0..size).map(|me| BTreeSet::from([me])));
-            let mut sent = HashMap::new();
+            assert!((0..size).all(|me| plan(&nodes, me).len() <= most_words(size)));
+            let plans = Vec::from_iter((0..size).map(|me| order_and_steps(&nodes, me).unwrap()));
+            let mut left = Vec::from_iter(plans.iter().map(|(_, steps)| &steps[..]));
+            let (mut known, mut sent) = (vec![1; size], HashMap::new());
             for me in (0..size).cycle().take(20 * size) {
-                let [sends, receives, rest @ ..] = left[me] else { continue };
-                let (to, rest) = rest.split_at(*sends as usize);
-                let (from, rest) = rest.split_at(*receives as usize);
-                for to in to {
-                    sent.entry((me, *to as usize)).or_insert(heard[me].clone());
-                }
-                let words = from.iter().map(|from| sent.get(&(*from as usize, me)));
+                let ([step, rest @ ..], order) = (left[me], &plans[me].0) else { continue };
+                assert!(step.told <= known[me] && step.learns.start == known[me], "{nodes:?}");
+                sent.extend(step.to.iter().map(|to| ((me, *to), &order[..step.told])));
+                let words = step.from.iter().map(|from| sent.get(&(*from, me)).copied());
                 if let Some(words) = words.collect::<Option<Vec<_>>>() {
-                    heard[me].extend(words.into_iter().flatten());
-                    left[me] = rest;
+                    let mut heard = Vec::from_iter(words.concat().into_iter().filter(|m| *m != me));
+                    let mut expected = order[step.learns.clone()].to_vec();
+                    heard.sort_unstable();
+                    expected.sort_unstable();
+                    assert_eq!(heard, expected, "{nodes:?}");
+                    (known[me], left[me]) = (step.learns.end, rest);
                 }
             }
             assert!(left.iter().all(|rest| rest.is_empty()), "{nodes:?} never ends");
-            assert!(heard.iter().all(|heard| heard.len() == size), "{nodes:?}");
+            assert_eq!(known, vec![size; size]);
+            assert!(plans.iter().all(|(order, _)| BTreeSet::from_iter(order).len() == size));
             let far = sent.keys().filter(|(from, to)| nodes[*from] != nodes[*to]).count();
             assert_eq!(far, count * count.next_power_of_two().ilog2() as usize);
         }

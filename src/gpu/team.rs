@@ -46,7 +46,7 @@ const STAGING_BYTES: usize = 512 << 10;
 /// A member's piece of the staging area is a multiple of this.
 const PIECE_UNIT: usize = 16;
 
-/// Where the staging area, the list of members and the steps of a meeting start, and the whole size, in
+/// Where the staging area, the list of members and the plan of a round start, and the whole size, in
 /// a job of `pes`.
 fn layout(pes: usize) -> [usize; 4] {
     let staging = CELLS_AT + 2 * CELL_BYTES * CELLS.max(FEWEST_CELLS * pes);
@@ -69,7 +69,7 @@ impl TeamHandle {
         let rank = members.iter().position(|pe| *pe as usize == rt.me());
         let rank = rank.expect("a PE is in each team that it holds");
         let nodes = Vec::from_iter(members.iter().map(|pe| rt.placement.leaders[*pe as usize]));
-        let steps = levels::steps(&nodes, rank);
+        let steps = levels::plan(&nodes, rank);
         let most_cells =
             if nodes.iter().all(|node| *node == nodes[0]) { MOST_CELLS } else { MOST_FAR_CELLS };
         let handle = Self {

@@ -46,6 +46,10 @@ struct Gather {
   Call call;
 
   OXSHMEM_INLINE bool gives(u32 member) const { return call != Call::Broadcast || member == u32(root); }
+  // Only parts that every member needs are worth passing on.
+  OXSHMEM_INLINE bool by_levels(const Team &team) const {
+    return __builtin_expect(team.levels_ && call != Call::Alltoall, 0);
+  }
   OXSHMEM_INLINE size_t read_at(u32 receiver) const { return call == Call::Alltoall ? receiver * bytes : 0; }
   OXSHMEM_INLINE size_t write_at(u32 giver) const { return call == Call::Broadcast ? 0 : giver * bytes; }
 
@@ -69,16 +73,23 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
     char *to = static_cast<char *>(job.dest) + job.write_at(giver) + cell * 8;
     if (bytes && job.gives(giver)) write_word<Align>(to, bytes - cell * 8, word);
   };
-  each([&](u32 member, u32 cell) {
+  auto word_for = [&](u32 member, u32 cell) {
     const char *from = static_cast<const char *>(job.source) + job.read_at(member) + cell * 8;
-    u64 word = bytes && job.gives(me) ? read_word<Align>(from, bytes - cell * 8) : 0;
+    return bytes && job.gives(me) ? read_word<Align>(from, bytes - cell * 8) : 0;
+  };
+  bool flat = !job.by_levels(team);
+  if (!flat)
+    spread(round, team, cells, [&](u32 member) { return job.gives(member); },
+           [&](u32 cell) { return word_for(me, cell); }, scope);
+  each([&](u32 member, u32 cell) {
+    u64 word = word_for(member, cell);
     if (member == me)
       put_away(me, cell, word);
-    else if (cell == 0 || job.gives(me))
+    else if (flat && (cell == 0 || job.gives(me)))
       round.send(member, cell, word);
   });
   each([&](u32 member, u32 cell) {
-    if (member != me && (cell == 0 || job.gives(member))) put_away(member, cell, round.receive(member, cell));
+    if (member != me && ((flat && cell == 0) || job.gives(member))) put_away(member, cell, round.receive(member, cell));
   });
   round.end();
 }
@@ -99,6 +110,30 @@ OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather j
   }
 }
 
+// The first meeting and the others' parts, by levels: each part is read from the member that tells of it.
+template <size_t Align, class Scope>
+OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, Gather job, Copies dests,
+                                     Copies sources, Scope scope) {
+  bool orders = scope.rank() < u32(team.size_);
+  Round<Scope> round(ctx, team, job.call, scope, orders);
+  climb(round, team, orders, scope, [&](Step step) {
+    OXSHMEM_NO_UNROLL
+    for (u32 i = step.known(); i < step.learnt(); ++i) {
+      u32 member = team.levels_[i], holder = step.informant(member);
+      if (!job.gives(member)) continue;
+      int pe = team.world_pe(holder);
+      size_t at = job.write_at(member);
+      Route from = holder == member ? sources.on(ctx, pe) : dests.on(ctx, pe).after(at);
+      if (from.mapped())
+        copy<Align>(port::global(dests.own + at), from.pointer<char>(), job.bytes, scope);
+      else
+        offload<0>(ctx, from, dests.own + at, job.bytes, pe, scope);
+    }
+    quiet(ctx, scope);
+  });
+  round.end();
+}
+
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Scope scope) {
   if (job.call == Call::Broadcast && u32(job.root) >= u32(team.size_) && team.size_ > 0)
@@ -108,9 +143,13 @@ OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Sco
   agree(ctx, team, job.call, {job.bytes, 0, u64(job.root), dests.address, sources.address}, scope);
   bool on_gpu = !dests.on_host(ctx) && !sources.on_host(ctx);
   if (fits_cells<Scope>(team, job.bytes) && on_gpu) return gather_in_cells<Align>(ctx, team, job, scope);
-  meet(ctx, team, job.call, true, scope);
-  gather_copies<Align>(ctx, team, job, dests, sources, on_gpu, scope);
-  settle(ctx, scope);
+  if (job.by_levels(team) && on_gpu) {
+    gather_by_levels<Align>(ctx, team, job, dests, sources, scope);
+  } else {
+    meet(ctx, team, job.call, true, scope);
+    gather_copies<Align>(ctx, team, job, dests, sources, on_gpu, scope);
+    settle(ctx, scope);
+  }
   // This PE's own part concerns nobody else, so copying it hides the second meeting.
   meet(ctx, team, job.call, false, scope, [&] {
     char *to = dests.own + job.write_at(team.rank_), *from = sources.own + job.read_at(team.rank_);

@@ -2,30 +2,11 @@
 #ifndef OXSHMEM_MEET_HPP
 #define OXSHMEM_MEET_HPP
 
+#include "levels.hpp"
 #include "order.hpp"
-#include "round.hpp"
 
 namespace oxshmem {
 namespace detail {
-
-// A meeting in the steps that start at `step`. A thread that `orders` has released already.
-template <class Scope>
-OXSHMEM_INLINE void climb(const Round<Scope> &round, const u32 *step, bool orders, Scope scope) {
-  OXSHMEM_NO_UNROLL
-  for (u32 left = *step++; left; --left) {
-    u32 sends = step[0], receives = step[1];
-    step += 2;
-    OXSHMEM_NO_UNROLL
-    for (u32 i = scope.rank(); i < sends; i += scope.size()) round.send(step[i], 0, 0);
-    step += sends;
-    OXSHMEM_NO_UNROLL
-    for (u32 i = scope.rank(); i < receives; i += scope.size()) round.receive(step[i], 0);
-    step += receives;
-    if (orders) port::acquire();
-    scope.sync();
-    if (orders && left > 1) port::release();
-  }
-}
 
 // Waits for every member. If they `publish`, each then sees what the others stored before. All threads
 // run `meanwhile` once this PE has said that it is here.
@@ -36,7 +17,7 @@ OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool p
   if (flat)
     round.for_others([&](u32 member) { round.send(member, 0, 0); });
   else
-    climb(round, team.levels_, orders, scope);
+    climb(round, team, orders, scope, [](Step) {});
   meanwhile();
   if (flat) round.for_others([&](u32 member) { round.receive(member, 0); });
   if (orders) port::acquire();

@@ -45,13 +45,17 @@ OXSHMEM_INLINE void reduce_in_cells(const Context &ctx, const Team &team, Reduct
   // The first word is kept, which spares most calls a second trip to memory.
   u64 first = scope.rank() < cells ? word_for(me, scope.rank()) : 0;
   auto own = [&](u32 cell) { return cell == scope.rank() ? first : word_for(me, cell); };
-  OXSHMEM_NO_UNROLL
-  for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
-    u64 word = own(cell);
+  if (__builtin_expect(team.levels_ && job.fold != Fold::Scatter, 0)) {
+    spread(round, team, cells, [](u32) { return true; }, own, scope);
+  } else {
     OXSHMEM_NO_UNROLL
-    for (u32 step = 1; step < size; ++step) {
-      u32 member = after_me(team, step);
-      round.send(member, cell, job.fold == Fold::Scatter ? word_for(member, cell) : word);
+    for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
+      u64 word = own(cell);
+      OXSHMEM_NO_UNROLL
+      for (u32 step = 1; step < size; ++step) {
+        u32 member = after_me(team, step);
+        round.send(member, cell, job.fold == Fold::Scatter ? word_for(member, cell) : word);
+      }
     }
   }
   OXSHMEM_NO_UNROLL

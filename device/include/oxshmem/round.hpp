@@ -34,10 +34,13 @@ public:
     if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
   }
 
-  OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const {
+  OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const { send_as(team_.rank_, member, cell, data); }
+
+  // Each cell of `origin` goes to each member once in a round, from whoever has it.
+  OXSHMEM_INLINE void send_as(u32 origin, u32 member, u32 cell, u64 data) const {
     int pe = team_.world_pe(member);
     Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
-    Pair *to = at(number_, team_.rank_, cell);
+    Pair *to = at(number_, origin, cell);
     Route near = near_route(ctx_, to, pe);
     if (is_near(ctx_, to, pe))
       port::store_pair(near.pointer<Pair>(), words);

@@ -13,7 +13,7 @@ struct Team {
   detail::Pair *cells_; // by parity of the round, sender and number
   char *staging_;       // `piece_` bytes for each member
   const int *members_;  // null if they are evenly spaced
-  const u32 *levels_;   // this PE's steps in a meeting, as `levels.rs` lists them; null for one with all
+  const u32 *levels_;   // this PE's plan from `levels.rs`; null if it speaks to all members in one step
   int start_, stride_, size_, rank_;
   u32 cells_each_, piece_;
 

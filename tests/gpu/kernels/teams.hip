@@ -33,6 +33,30 @@ extern "C" __global__ void __launch_bounds__(256) barriers(Context ctx, u64 *wor
   sum(1000);
 }
 
+// Each member is the root once, and nothing separates the calls. `words` has 2 + PEs parts of `count`.
+extern "C" __global__ void __launch_bounds__(256)
+shared_parts(Context ctx, u32 *words, u32 count, bool sums, u32 *failure) {
+  Block block;
+  Team world = team_world(ctx);
+  u32 me = world.my_pe(), pes = world.n_pes(), *mine = words, *one = mine + count, *all = one + count;
+  auto each = [&](u32 end, auto right) {
+    for (u32 i = block.rank(); i < end; i += block.size())
+      if (!right(i)) *failure = __LINE__;
+  };
+  OXSHMEM_NO_UNROLL
+  for (u32 root = 0; root < pes; ++root) {
+    auto value = [&](u32 pe, u32 i) { return (root * count + i) * 100 + pe; };
+    each(count, [&](u32 i) { return mine[i] = value(me, i), true; });
+    broadcast(ctx, world, one, mine, count, root, block);
+    each(count, [&](u32 i) { return one[i] == value(root, i); });
+    fcollect(ctx, world, all, mine, count, block);
+    each(count * pes, [&](u32 i) { return all[i] == value(i / count, i % count); });
+    if (!sums) continue;
+    reduce(ctx, world, mine, mine, count, Sum{}, block);
+    each(count, [&](u32 i) { return mine[i] == pes * value(0, i) + pes * (pes - 1) / 2; });
+  }
+}
+
 extern "C" __global__ void misuse(Context ctx, Team team, u64 *dest, u64 *source, size_t room, int root) {
   broadcast(ctx, team, dest, source, 4, root);
   collect(ctx, team, dest, room, source, 4);

@@ -79,7 +79,7 @@ fn lists<'j, T: Element>(
 }
 
 fn every_collective_at_every_scope(card: Card) {
-    let more = card.pick(&[(1, 1), (5, 5), (8, 4)][..], &[]);
+    let more = card.pick(&[(1, 1), (5, 5), (5, 2), (8, 4)][..], &[(5, 2)]);
     in_jobs(card, &[shapes(card), more].concat(), |world, gpu| {
         let laps = card.pick(if world.pes() < 5 { 3 } else { 1 }, 6);
         lists::<f32>(
@@ -107,15 +107,15 @@ fn every_collective_at_every_scope(card: Card) {
 }
 
 fn blocks_on_many_teams_at_once(card: Card) {
-    in_jobs(card, card.pick(&[(3, 3)], &[(4, 4), (3, 2)]), |world, gpu| {
+    in_jobs(card, card.pick(&[(3, 3)], shapes(card)), |world, gpu| {
         let grid = card.pick((32, [8, 1, 1]), (64, [128, 1, 1]));
         lists::<f32>((world, gpu), (&IN_BLOCKS, "sum_f32_in_blocks", Op::Sum), grid, 12_000, 1)
     });
 }
 
 fn a_barrier_completes_puts_and_old_stamps_are_wiped(card: Card) {
-    // The second meets by levels.
-    in_jobs(card, &[(2, 2), (5, 2)], |_, gpu| {
+    // The last meets by levels.
+    in_jobs(card, &[card.pick(&[(2, 2)][..], shapes(card)), &[(5, 2)]].concat(), |_, gpu| {
         let (words, failure) = (gpu.alloc::<u64>(4 * 96)?, gpu.buffer::<u32>(1)?);
         let (kernel, stream) = (gpu.load(&TEAMS)?.kernel("barriers")?, gpu.stream()?);
         let arguments = (gpu.context(), &words, card.pick(20u32, 2000), &failure);

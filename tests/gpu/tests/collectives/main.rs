@@ -1,6 +1,7 @@
 //! Collectives in kernels, and operations on streams, against a sequential model.
 
 mod in_kernels;
+mod levels;
 mod misuse;
 mod model;
 mod on_streams;

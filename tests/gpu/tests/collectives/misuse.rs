@@ -17,7 +17,7 @@ gpu_tests! {
 
 type Words<'job> = Array<'job, u64, Device>;
 
-/// Each of two PEs calls `queue` with its number and 16 symmetric words. The job must fail with `words`.
+/// Each PE calls `queue` with its number and 16 symmetric words. The job must fail with `words`.
 fn refused(
     launch: Launch,
     words: &[&str],
@@ -64,10 +64,15 @@ fn wrong_arguments_end_the_job_with_their_cause(card: Card) {
 
 fn members_in_different_calls_are_shown(card: Card) {
     let words = ["in a kernel of PE", "reduce", "barrier", "the same calls in the same order"];
-    refused(prepared(card, Launch::mapped(2)), &words, |gpu, stream, me, data| match me {
-        0 => stream.barrier(&gpu.world_team()),
-        _ => stream.reduce(&gpu.world_team(), Op::Sum, data, data),
-    });
+    // By levels, the odd one is the first of its node, or is not.
+    for (launch, odd) in
+        [(Launch::mapped(2), 0), (Launch::nodes(5, 2), 4), (Launch::nodes(5, 2), 3)]
+    {
+        refused(prepared(card, launch), &words, |gpu, stream, me, data| match me == odd {
+            true => stream.barrier(&gpu.world_team()),
+            false => stream.reduce(&gpu.world_team(), Op::Sum, data, data),
+        });
+    }
 }
 
 fn checked_mode_shows_arguments_that_differ(card: Card) {

@@ -127,7 +127,7 @@ fn every_type_and_operation(card: Card) {
 }
 
 fn a_ring_of_puts_gets_and_signals(card: Card) {
-    in_jobs(card, BOTH_ROUTES, |world, gpu| {
+    in_jobs(card, shapes(card), |world, gpu| {
         let (left, right, stream, team) =
             (world.ring(-1), world.ring(1), gpu.stream()?, gpu.world_team());
         let values =
