@@ -2,8 +2,8 @@
 
 mod common;
 
-use common::by_every_route;
-use oxshmem::Cmp;
+use common::{assert_error, by_every_route};
+use oxshmem::{Cmp, ErrorKind};
 
 #[test]
 fn every_operation_gives_the_old_value_and_spares_the_next_word() {
@@ -103,6 +103,69 @@ fn comparisons_follow_the_words_type() {
         let tests = |value| all.map(|cmp| word.test(cmp, value).unwrap());
         assert_eq!(tests(-5), [true, false, false, true, false, true]);
         assert_eq!(tests(3), [false, true, false, false, true, true]);
+        Ok(())
+    });
+}
+
+#[test]
+fn scattered_updates_agree_with_a_model() {
+    by_every_route(3, |world| {
+        let (ctx, me, pes) = (world.ctx()?, world.pe(), world.pes());
+        macro_rules! check {
+            ($type:ty, $each:ident, $start:expr, $model:expr) => {{
+                let words = world.atomics::<$type>(501)?;
+                ctx.atomic_set_each(&words, (0..501).map(|index| (index, $start, world.ring(1))))?;
+                let mut expected = vec![$start; 501];
+                // The last fills more messages than a stream has credit for.
+                for count in [0, 1, 63, 64, 65, 128, 120_000] {
+                    let updates = |seed: usize| {
+                        let mut random = fastrand::Rng::with_seed((seed + count) as u64);
+                        (0..count).map(move |_| {
+                            (random.usize(..501), random.u8(..) as $type, random.usize(..pes))
+                        })
+                    };
+                    world.barrier()?;
+                    ctx.$each(&words, updates(me))?;
+                    ctx.quiet()?;
+                    world.sync()?;
+                    for (index, value, _) in
+                        (0..pes).flat_map(updates).filter(|update| update.2 == me)
+                    {
+                        expected[index] = $model(expected[index], value);
+                    }
+                    assert_eq!(words.to_vec()?, expected, "{} of {count}", stringify!($each));
+                }
+            }};
+        }
+        check!(u64, atomic_xor_each, 7, std::ops::BitXor::bitxor);
+        check!(i32, atomic_add_each, i32::MAX, i32::wrapping_add);
+        check!(f64, atomic_add_each, 0.5, std::ops::Add::add);
+        check!(u32, atomic_and_each, !0, std::ops::BitAnd::bitand);
+        check!(usize, atomic_or_each, 1 << 40, std::ops::BitOr::bitor);
+        Ok(())
+    });
+}
+
+#[test]
+fn scattered_updates_stop_at_the_first_wrong_one() {
+    by_every_route(2, |world| {
+        let (words, ctx) = (world.atomics::<u64>(2)?, world.ctx()?);
+        for before in [0, 63, 64, 100] {
+            let with =
+                |wrong| (0..before).map(|i| (0, 1, i % 2)).chain([wrong, (1, 1, 0), (1, 1, 1)]);
+            assert_error(
+                ctx.atomic_add_each(&words, with((2, 1, 0))),
+                ErrorKind::OutOfBounds,
+                &["index 2"],
+            );
+            assert_error(
+                ctx.atomic_add_each(&words, with((1, 1, 2))),
+                ErrorKind::InvalidPe,
+                &["no PE 2"],
+            );
+        }
+        world.barrier()?;
+        assert_eq!(words.to_vec()?, [4 * [32 + 32 + 50, 31 + 32 + 50][world.pe()], 0]);
         Ok(())
     });
 }

@@ -27,6 +27,6 @@ pub use mailbox::MAILBOX_BYTES;
 #[cfg(feature = "mpi")]
 pub use mpi::has_rdma;
 pub use mpi::{Network, Notes};
-pub use op::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, Op, Ticket};
+pub use op::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, Op, Ticket, Update};
 pub use proxy::{Config, Proxy};
 pub use seam::{Activity, GpuAction, GpuMemory, GpuOp, Requests, STAGING_BYTES, Source};

@@ -11,6 +11,17 @@ pub const ALL_CHANNELS: usize = 8192;
 /// A put from host memory of up to this many bytes is copied by `submit`, so its ticket is done.
 pub const INLINE_BYTES: usize = 8 << 10;
 
+/// One of many atomics that do the same to words of one segment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Update {
+    /// Where its word is in the segment.
+    pub offset: usize,
+    /// The value to store or combine.
+    pub operand: u64,
+    /// Whose copy it changes.
+    pub pe: usize,
+}
+
 /// One ordered stream to each target. It needs no opening.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Channel(pub u16);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use oxshmem_core::atomic::{AtomicOp, Width};
 use oxshmem_core::segment::{MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::{Mutex, MutexGuard};
@@ -14,7 +15,7 @@ use crate::engine::{Engine, Turn};
 use crate::link::{Buffers, Links};
 use crate::mailbox::Mailbox;
 use crate::mpi::{Network, Session};
-use crate::op::{Channel, Op, Ticket};
+use crate::op::{Channel, Op, Ticket, Update};
 use crate::seam::{GpuMemory, Source};
 use crate::staging::Gpu;
 
@@ -193,6 +194,19 @@ impl Proxy {
         let small = matches!(op, Op::Put { len: ..=8, .. } | Op::Atomic { result: None, .. });
         // SAFETY: the caller's promise.
         small && unsafe { self.shared.lock().append(ch, pe, op) }
+    }
+
+    /// [`append`](Self::append) for many atomics that do `op` and fetch nothing, until one is not taken.
+    /// Gives how many were.
+    #[inline]
+    pub fn append_updates(
+        &self,
+        ch: Channel,
+        op: (AtomicOp, Width),
+        segment: u8,
+        updates: &[Update],
+    ) -> usize {
+        self.shared.lock().append_updates(ch, op, segment, updates)
     }
 
     /// A bad argument changes nothing, but a refusal by MPI or the GPU may leave a transfer half begun

@@ -12,6 +12,7 @@ mod no_gpu;
 mod observed;
 mod reducer;
 mod runtime;
+mod scatter;
 mod strided;
 mod tag;
 mod wait;

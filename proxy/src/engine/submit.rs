@@ -5,12 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use oxshmem_core::atomic::Amo;
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
 
 use super::Engine;
-use crate::op::{ALL_CHANNELS, Channel, Counter, INLINE_BYTES, Local, Op, Ticket};
+use crate::op::{ALL_CHANNELS, Channel, Counter, INLINE_BYTES, Local, Op, Ticket, Update};
 use crate::stream::{Run, Stream, is_inline};
 use crate::target::{locate, locate_word};
 use crate::transfer::{Remote, Route};
@@ -63,6 +63,42 @@ impl Engine {
             let _ = unsafe { Self::add_inline(stream, index, op, at, loose) };
         }
         fits
+    }
+
+    /// [`Engine::append`] for each of `updates`, until one is not taken. Gives how many were.
+    pub fn append_updates(
+        &mut self,
+        ch: Channel,
+        (op, width): (AtomicOp, Width),
+        segment: u8,
+        updates: &[Update],
+    ) -> usize {
+        let (Some(channel), Some(known), false) =
+            (self.channels.get(usize::from(ch.0)), self.segments.get(segment), self.ended)
+        else {
+            return 0;
+        };
+        let atomic =
+            |at, operand| Op::Atomic { at, amo: Amo::new(op, width, operand), result: None };
+        let run = Run::of(&atomic(Addr::new(segment, 0), 0)).zip(channel.fences);
+        let (table, streams) = (&channel.streams[..], &mut self.streams[..]);
+        let room = known.backed().saturating_sub(width.bytes() - 1);
+        for (taken, &Update { offset, operand, pe }) in updates.iter().enumerate() {
+            let index = table.get(pe).and_then(|number| number.checked_sub(1));
+            let Some(index) = index.filter(|_| offset < room && offset & (width.bytes() - 1) == 0)
+            else {
+                return taken;
+            };
+            let (stream, at) = (&mut streams[index as usize], Addr::new(segment, offset));
+            let op = atomic(at, operand);
+            if !stream.has_room(&op) {
+                return taken;
+            }
+            let loose = std::mem::replace(&mut stream.run, run) == run && run.is_some();
+            // SAFETY: it has no local memory, and the batch has room.
+            let _ = unsafe { Self::add_inline(stream, index, &op, at, loose) };
+        }
+        updates.len()
     }
 
     /// Continues a run of puts on a relaxed channel with `words`, each an address and a value, as far

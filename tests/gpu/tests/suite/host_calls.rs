@@ -70,8 +70,11 @@ fn one_word_is_exact_whoever_updates_it(card: Card) {
                 ctx.quiet()?;
             }
         }
+        let scattered = pe.gpu.atomics::<u64>(5)?;
+        ctx.atomic_add_each(&scattered, (0..300).map(|i| (i % 5, i as u64 % 5, i % 3)))?;
         pe.stream.synchronize()?;
         pe.world.barrier()?;
+        assert_eq!(scattered.to_vec()?, [0, 60, 120, 180, 240]);
         let total = u64::from(3 * rounds * (threads + 100));
         assert_eq!((ctx.atomic_fetch(&on_gpu, 0)?, ctx.atomic_fetch(&on_host, 0)?), (total, total));
         Ok(())
