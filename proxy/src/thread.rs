@@ -18,7 +18,7 @@ const LINGER: Duration = Duration::from_micros(100);
 const PERSIST: Duration = Duration::from_millis(5);
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 /// Short enough to answer within 2 ms, and long enough to take under 2% of a core.
-const LONGEST_NAP: Duration = Duration::from_micros(1250);
+const LONGEST_NAP: Duration = Duration::from_micros(1500);
 /// It sends the program's open batches no more often than this, or it would cut each one short.
 const PATIENCE: Duration = Duration::from_micros(250);
 /// How long it leaves the engine to a thread that asked for it, while a kernel may be waiting too.
