@@ -53,10 +53,28 @@ impl Engine {
             return false;
         };
         let stream = &mut self.streams[index as usize];
+        let fences = self.channels[usize::from(ch.0)].fences;
+        let is_valid = !self.ended && at.offset() + len <= segment.backed();
+        // SAFETY: the caller's promise.
+        is_valid && unsafe { Self::add_if_room(stream, index, op, at, fences) }
+    }
+
+    /// Adds `op` to the stream's batch if one is open and has room, and gives whether it did.
+    ///
+    /// # Safety
+    /// The operation is inline and fetches nothing, and a put's source is readable.
+    #[inline(always)]
+    unsafe fn add_if_room(
+        stream: &mut Stream,
+        index: u32,
+        op: &Op,
+        at: Addr,
+        fences: Option<u64>,
+    ) -> bool {
         // A stream with an open batch has no direct steps under way, so messages are a right route.
-        let fits = !self.ended && at.offset() + len <= segment.backed() && stream.has_room(op);
+        let fits = stream.has_room(op);
         if fits {
-            let run = Run::of(op).zip(self.channels[usize::from(ch.0)].fences);
+            let run = Run::of(op).zip(fences);
             let loose = run.is_some() && run == stream.run;
             stream.run = run;
             // SAFETY: the caller's promise.
@@ -78,10 +96,8 @@ impl Engine {
         else {
             return 0;
         };
-        let atomic =
-            |at, operand| Op::Atomic { at, amo: Amo::new(op, width, operand), result: None };
-        let run = Run::of(&atomic(Addr::new(segment, 0), 0)).zip(channel.fences);
-        let (table, streams) = (&channel.streams[..], &mut self.streams[..]);
+        let (table, fences, streams) =
+            (&channel.streams[..], channel.fences, &mut self.streams[..]);
         let room = known.backed().saturating_sub(width.bytes() - 1);
         for (taken, &Update { offset, operand, pe }) in updates.iter().enumerate() {
             let index = table.get(pe).and_then(|number| number.checked_sub(1));
@@ -90,13 +106,11 @@ impl Engine {
                 return taken;
             };
             let (stream, at) = (&mut streams[index as usize], Addr::new(segment, offset));
-            let op = atomic(at, operand);
-            if !stream.has_room(&op) {
+            let op = Op::Atomic { at, amo: Amo::new(op, width, operand), result: None };
+            // SAFETY: it is an atomic that fetches nothing.
+            if !unsafe { Self::add_if_room(stream, index, &op, at, fences) } {
                 return taken;
             }
-            let loose = std::mem::replace(&mut stream.run, run) == run && run.is_some();
-            // SAFETY: it has no local memory, and the batch has room.
-            let _ = unsafe { Self::add_inline(stream, index, &op, at, loose) };
         }
         updates.len()
     }
