@@ -111,6 +111,7 @@ OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather j
 }
 
 // The first meeting and the others' parts, by levels: each part is read from the member that tells of it.
+// Both buffers are in the GPU heap.
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, Gather job, Copies dests,
                                      Copies sources, Scope scope) {
@@ -124,10 +125,7 @@ OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, Gathe
       int pe = team.world_pe(holder);
       size_t at = job.write_at(member);
       Route from = holder == member ? sources.on(ctx, pe) : dests.on(ctx, pe).after(at);
-      if (from.mapped())
-        copy<Align>(port::global(dests.own + at), from.pointer<char>(), job.bytes, scope);
-      else
-        offload<0>(ctx, from, dests.own + at, job.bytes, pe, scope);
+      fetch<Align>(ctx, team, Route{u64(dests.own + at), true}, from, job.bytes, pe, scope);
     }
     quiet(ctx, scope);
   });

@@ -1,7 +1,5 @@
 // Barriers, and collectives with wrong arguments.
-#include <oxshmem.hpp>
-
-using namespace oxshmem;
+#include "expect.hpp"
 
 // Each round puts to the next PE, and expects the previous PE's put after the barrier. Then the team's
 // count of rounds jumps to each wipe, up to where the stamps of its first, long message come round again.
@@ -39,21 +37,20 @@ shared_parts(Context ctx, u32 *words, u32 count, bool sums, u32 *failure) {
   Block block;
   Team world = team_world(ctx);
   u32 me = world.my_pe(), pes = world.n_pes(), *mine = words, *one = mine + count, *all = one + count;
-  auto each = [&](u32 end, auto right) {
-    for (u32 i = block.rank(); i < end; i += block.size())
-      if (!right(i)) *failure = __LINE__;
+  auto each = [&](u32 end, auto f) {
+    for (u32 i = block.rank(); i < end; i += block.size()) f(i);
   };
   OXSHMEM_NO_UNROLL
   for (u32 root = 0; root < pes; ++root) {
     auto value = [&](u32 pe, u32 i) { return (root * count + i) * 100 + pe; };
-    each(count, [&](u32 i) { return mine[i] = value(me, i), true; });
+    each(count, [&](u32 i) { mine[i] = value(me, i); });
     broadcast(ctx, world, one, mine, count, root, block);
-    each(count, [&](u32 i) { return one[i] == value(root, i); });
+    each(count, [&](u32 i) { EXPECT(one[i] == value(root, i)); });
     fcollect(ctx, world, all, mine, count, block);
-    each(count * pes, [&](u32 i) { return all[i] == value(i / count, i % count); });
+    each(count * pes, [&](u32 i) { EXPECT(all[i] == value(i / count, i % count)); });
     if (!sums) continue;
     reduce(ctx, world, mine, mine, count, Sum{}, block);
-    each(count, [&](u32 i) { return mine[i] == pes * value(0, i) + pes * (pes - 1) / 2; });
+    each(count, [&](u32 i) { EXPECT(mine[i] == pes * value(0, i) + pes * (pes - 1) / 2); });
   }
 }
 
