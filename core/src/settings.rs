@@ -54,6 +54,8 @@ settings! {
         "Check every access against its allocation, and every collective's arguments. Default: 0.";
     gpu: usize = "OXSHMEM_GPU", number,
         "The GPU to use if the program has selected none. Default: by rank on the node.";
+    gpu_helpers: u16 = "OXSHMEM_GPU_HELPERS", blocks,
+        "How many blocks are launched to help with one block's long copy; 0 for none. Default: one for each multiprocessor.";
     gpu_vendor: String = "OXSHMEM_GPU_VENDOR", vendor,
         "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
     amd_virtual_heap: bool = "OXSHMEM_AMD_HEAP", amd_heap,
@@ -80,6 +82,10 @@ pub fn number(text: &str) -> Result<usize, String> {
 /// Parses a whole number above zero.
 pub fn positive(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|n| *n > 0).ok_or_else(|| "expected a whole number above 0".to_owned())
+}
+
+fn blocks(text: &str) -> Result<u16, String> {
+    text.parse().map_err(|_| format!("expected a whole number from 0 to {}", u16::MAX))
 }
 
 /// Parses a time in seconds, which may have a fraction.

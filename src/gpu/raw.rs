@@ -99,7 +99,8 @@ impl Runtime {
         // This first allocation also shows which PEs are mapped, and where.
         let scratch = TeamHandle::open_world(self, heap)?;
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
-        let service = Service::attach(&self.proxy, &device, segments, self.me(), checker);
+        let helpers = self.settings.gpu_helpers;
+        let service = Service::attach(&self.proxy, &device, segments, self.me(), helpers, checker);
         let ready = service.and_then(|service| {
             let world_team = TeamHandle::publish_world(self, &device, &service, scratch)?;
             Ok((world_team, Kernels::load(&device)?, service))

@@ -30,7 +30,7 @@ OXSHMEM_INLINE void fetch(const Context &ctx, const Team &team, Route to, Route 
                           Scope scope) {
   if (!bytes || (from.bits == to.bits && pe == ctx.pe_)) return;
   if (is_grid<Scope> || (from.mapped() && to.mapped()))
-    copy<Align>(to.pointer<char>(), from.pointer<char>(), bytes, scope);
+    copy<Align>(ctx, to.pointer<char>(), from.pointer<char>(), bytes, scope);
   else if (to.mapped())
     offload<0>(ctx, from, to.pointer<char>(), bytes, pe, together(scope));
   else
@@ -151,7 +151,8 @@ OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Sco
   // This PE's own part concerns nobody else, so copying it hides the second meeting.
   meet(ctx, team, job.call, false, scope, [&] {
     char *to = dests.own + job.write_at(team.rank_), *from = sources.own + job.read_at(team.rank_);
-    if (on_gpu && job.gives(team.rank_) && to != from) copy<Align>(port::global(to), port::global(from), job.bytes, scope);
+    if (on_gpu && job.gives(team.rank_) && to != from)
+      copy<Align>(ctx, port::global(to), port::global(from), job.bytes, scope);
   });
 }
 

@@ -73,6 +73,8 @@ struct Pinned {
   // Written by kernels.
   Line drained;      // deliveries executed, times 2, plus 1 if by a waiting kernel
   Line drains_ended; // launches of the drain kernel that are over
+  Line help_wanted;  // changes while a chore has pieces left
+  Line helps_ended;  // launches of helpers that are over
   WaitRecord waits[wait_records];
   u64 fetched[inbox_slots];
   Ring rings[ring_count];
@@ -98,11 +100,20 @@ struct RingState {
   Line quieted;  // every command before this ticket is complete
 };
 
+// The one copy that helpers share at a time, in pieces.
+struct Chore {
+  Line turn; // twice `done` while it is free
+  Line left; // pieces that nobody has claimed, if positive
+  Line done; // pieces that helpers have ever copied
+  Pair ends; // to and from
+};
+
 // In device memory.
 struct State {
   // Written by the host.
   u32 version;
-  u32 checked;
+  u16 checked;
+  u16 helpers; // blocks
   int pe, pes;
   Pinned *pinned;
   const int *places; // for each PE its index in `Segment::bases`, or -1 if its GPU is not mapped
@@ -112,6 +123,7 @@ struct State {
   // Written by kernels.
   Line failed;
   Line inbox; // deliveries executed, times 4, plus the bits `inbox_held` and `inbox_wanted`
+  Chore chore;
   RingState rings[ring_count];
   Pool<reply_cells> replies;
   Pool<staging_cells> staging;

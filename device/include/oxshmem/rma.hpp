@@ -3,6 +3,7 @@
 #ifndef OXSHMEM_RMA_HPP
 #define OXSHMEM_RMA_HPP
 
+#include "help.hpp"
 #include "offload.hpp"
 
 namespace oxshmem {
@@ -37,7 +38,7 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
     bits = far.bits;
   }
   char *there = port::global(reinterpret_cast<char *>(bits));
-  copy<Align>(put ? there : local, put ? local : there, bytes, scope);
+  copy<Align>(ctx, put ? there : local, put ? local : there, bytes, scope);
 }
 
 // Reads one word by a route that is known. Later reads are ordered after it.

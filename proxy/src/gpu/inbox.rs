@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::{Result, error};
-use oxshmem_device::{Event, Function, Gpu, Grid, PinnedBuffer, Priority, Stream, kernels};
+use oxshmem_device::{Event, Gpu, Grid, PinnedBuffer, Priority, Stream, kernels};
 
+use super::errand::{Errand, adopt_thread};
 use super::layout::INBOX_SLOTS;
 use super::service::Shared;
 use crate::op::Local;
@@ -32,9 +33,7 @@ pub struct Memory {
     /// By token. Those in `spare` stand for no copy.
     events: Vec<Event>,
     spare: Vec<usize>,
-    drain: Function,
-    drain_stream: Stream,
-    launches: u64,
+    drain: Errand,
     posted: u64,
     collected: u64,
     /// The number of the current phase, within which deliveries run in parallel.
@@ -48,41 +47,20 @@ pub struct Memory {
 impl Memory {
     pub fn new(gpu: &Gpu, shared: Arc<Shared>) -> Result<Self> {
         let stream = || gpu.stream(Priority::High);
-        let mut memory = Self {
+        let drain = gpu.load(&kernels::INBOX)?.function("oxshmem_drain")?;
+        Ok(Self {
+            drain: Errand::new(drain, stream()?, Grid::new(1, DRAIN_THREADS), shared.clone())?,
             shared,
             staging: gpu.alloc_pinned(STAGING_BYTES)?,
             copiers: [stream()?, stream()?, stream()?],
             events: Vec::new(),
             spare: Vec::new(),
-            drain: gpu.load(&kernels::INBOX)?.function("oxshmem_drain")?,
-            drain_stream: stream()?,
-            launches: 0,
             posted: 0,
             collected: 0,
             phase: 0,
             fetching: VecDeque::new(),
             waiting_since: None,
-        };
-        // A first launch may wait for the whole device, so it must not come beside a user's kernel.
-        memory.launch()?;
-        memory.drain_stream.synchronize()?;
-        Ok(memory)
-    }
-
-    fn launch(&mut self) -> Result<()> {
-        self.launches += 1;
-        let (grid, state) = (Grid::new(1, DRAIN_THREADS), self.shared.table.state());
-        // SAFETY: these are the kernel's arguments, and `drop` waits for it.
-        unsafe { self.drain.launch(&self.drain_stream, grid, &[&state, &self.launches]) }
-    }
-
-    /// Keeps the proxy thread's calls from breaking a capture that the program has under way.
-    fn adopt_thread(&self) -> Result<()> {
-        thread_local!(static SEEN: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-        if !SEEN.replace(true) && std::thread::current().name() == Some("oxshmem-proxy") {
-            self.drain_stream.gpu().adopt_thread()?;
-        }
-        Ok(())
+        })
     }
 }
 
@@ -94,8 +72,8 @@ unsafe impl GpuMemory for Memory {
     }
 
     unsafe fn copy(&mut self, to: Local, from: Local, len: usize) -> Result<u64> {
-        self.adopt_thread()?;
         let stream = &self.copiers[if to.is_host() { 0 } else { 2 - usize::from(from.is_host()) }];
+        adopt_thread(stream.gpu())?;
         if self.spare.is_empty() {
             self.events.push(stream.gpu().event()?);
             self.spare.push(self.events.len() - 1);
@@ -107,7 +85,7 @@ unsafe impl GpuMemory for Memory {
     }
 
     fn copy_done(&mut self, token: u64) -> Result<bool> {
-        self.adopt_thread()?;
+        adopt_thread(self.copiers[0].gpu())?;
         let done = self.events[token as usize].is_done()?;
         self.spare.extend(done.then_some(token as usize));
         Ok(done)
@@ -151,7 +129,7 @@ unsafe impl GpuMemory for Memory {
     fn executed(&mut self, fetched: &mut Vec<u64>) -> Result<u64> {
         let pinned = self.shared.pinned();
         // Read first: once a drainer is seen to have ended, all that it did is seen too.
-        let draining = pinned.drains_ended.0.load(Acquire) != self.launches;
+        let draining = self.drain.is_running(&pinned.drains_ended);
         let word = pinned.drained.0.load(Acquire);
         let (drained, by_waiter) = ((word >> 1).clamp(self.collected, self.posted), word & 1 == 1);
         if std::mem::replace(&mut self.collected, drained) != drained {
@@ -164,8 +142,7 @@ unsafe impl GpuMemory for Memory {
         if backlog > 0 && !draining {
             let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
             if !by_waiter || backlog > FEW || waited > GRACE {
-                self.adopt_thread()?;
-                self.launch()?;
+                self.drain.launch()?;
             }
         }
         Ok(drained)
@@ -174,7 +151,7 @@ unsafe impl GpuMemory for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        for stream in self.copiers.iter().chain([&self.drain_stream]) {
+        for stream in &self.copiers {
             // After a failure the GPU runs nothing more, so the memory is free to go either way.
             let _ = stream.synchronize();
         }

@@ -102,6 +102,8 @@ pub struct Pinned {
     pub comparands: [AtomicU64; INBOX_SLOTS],
     pub drained: Line,
     pub drains_ended: Line,
+    pub help_wanted: Line,
+    pub helps_ended: Line,
     pub waits: [WaitRecord; WAIT_RECORDS],
     pub fetched: [AtomicU64; INBOX_SLOTS],
     pub rings: [Ring; RINGS],
@@ -112,7 +114,8 @@ pub struct Pinned {
 #[repr(C)]
 pub struct Header {
     pub version: u32,
-    pub checked: u32,
+    pub checked: u16,
+    pub helpers: u16,
     pub pe: u32,
     pub pes: u32,
     pub pinned: usize,
@@ -139,6 +142,7 @@ pub struct State {
     pub segments: [Segment; MAX_SEGMENTS],
     failed: Line,
     inbox: Line,
+    chore: [Line; 4],
     pub rings: [RingState; RINGS],
     replies: (Line, [u32; REPLY_CELLS]),
     staging: (Line, [u32; STAGING_CELLS]),
@@ -172,8 +176,8 @@ mod tests {
         }
         agree!(Context "_": version ring pe pes first near remote checked segment heap backed stride state);
         agree!(Pinned "": news consumed replies staged inbox comparands drained);
-        agree!(Pinned "": drains_ended waits fetched rings staging);
-        agree!(State "": teams segment_count segments failed inbox rings waits);
+        agree!(Pinned "": drains_ended help_wanted helps_ended waits fetched rings staging);
+        agree!(State "": teams segment_count segments failed inbox chore rings waits);
         agree!(Segment "": local backed bases);
         agree!(WaitRecord "": what address wanted seen block thread nanoseconds);
         let mut source = "#define OXSHMEM_PORT_HPP\n#define OXSHMEM_INLINE\n#define __constant__\n\

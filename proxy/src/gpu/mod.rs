@@ -1,6 +1,8 @@
 //! The host's side of kernels: their rings, the GPU's inbox, and the tables that they read.
 
 mod command;
+mod errand;
+mod helpers;
 mod inbox;
 mod layout;
 mod refusal;

@@ -9,6 +9,7 @@ use oxshmem_core::segment::{Addr, Segments};
 use oxshmem_core::{Error, Result, error};
 use oxshmem_device::{Global, Gpu, PinnedBuffer};
 
+use super::helpers::Helpers;
 use super::inbox::Memory;
 use super::layout::{ABI_VERSION, Context, Pinned, RING_SLOTS, RINGS, State};
 use super::ring::Slots;
@@ -72,19 +73,23 @@ pub struct Service {
 impl Service {
     /// Attaches `gpu` to `proxy`. `segments` holds a GPU segment already, whose mapped PEs are those of
     /// every later one. No PE may address the GPU's memory through the proxy before this returns.
+    /// `helpers` is how many blocks help with a long copy; by default, one for each multiprocessor.
     pub fn attach(
         proxy: &Proxy,
         gpu: &Gpu,
         segments: Arc<Segments>,
         me: usize,
+        helpers: Option<u16>,
         checker: Option<Checker>,
     ) -> Result<Self> {
         let pinned = gpu.alloc_pinned(size_of::<Pinned>())?;
-        let table = Table::new(gpu, segments, me, pinned.address(), checker)?;
+        let blocks = helpers.unwrap_or(gpu.info().multiprocessors as u16);
+        let table = Table::new(gpu, segments, me, pinned.address(), blocks, checker)?;
         let shared = Arc::new(Shared { table, pinned, failure: OnceLock::new() });
         proxy.attach_gpu(Box::new(Memory::new(gpu, shared.clone())?))?;
         (0..RINGS).for_each(|ring| proxy.relax(channel(ring)));
-        proxy.attach_source(Box::new(Rings::new(shared.clone())))?;
+        let helpers = (blocks > 0).then(|| Helpers::new(gpu, shared.clone(), blocks.into()));
+        proxy.attach_source(Box::new(Rings::new(shared.clone(), helpers.transpose()?)))?;
         Ok(Self { shared, settled: Default::default() })
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use oxshmem_core::Result;
 
 use super::command::{Command, Request, word_put};
+use super::helpers::Helpers;
 use super::layout::{Pair, REPLY_CELLS, RING_SLOTS, RINGS, STAGING_CELLS};
 use super::service::{Shared, channel};
 use crate::op::{Local, Op, Ticket};
@@ -26,6 +27,7 @@ struct Pending {
 
 pub struct Rings {
     shared: Arc<Shared>,
+    helpers: Option<Helpers>,
     next: [u64; RINGS],
     pending: Vec<Pending>,
     /// For each reply cell, where the engine leaves its value.
@@ -34,9 +36,9 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<Shared>, helpers: Option<Helpers>) -> Self {
         let values = Box::new([0; REPLY_CELLS]);
-        Self { shared, next: [0; RINGS], pending: Vec::new(), values, last_work: None }
+        Self { shared, helpers, next: [0; RINGS], pending: Vec::new(), values, last_work: None }
     }
 
     /// Reads at most one lap of a ring, and gives whether it took any command.
@@ -146,7 +148,7 @@ impl Rings {
     }
 
     fn turn(&mut self, engine: &mut Requests<'_>) -> Result<Activity> {
-        let mut worked = false;
+        let mut worked = self.helpers.as_mut().map_or(Ok(false), Helpers::turn)?;
         for ring in 0..RINGS {
             if self.shared.ring(ring).peek(self.next[ring]).is_some() {
                 worked |= self.read(&self.shared.clone(), ring, engine)?;

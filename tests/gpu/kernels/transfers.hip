@@ -110,6 +110,24 @@ extern "C" __global__ void __launch_bounds__(256) scramble(Context all, u64 *wor
   }
 }
 
+// Each block sends `bytes` from its part of `local` and fetches them again, at offsets that change with the
+// round. It spoils what a call has finished with at once. `helped` gets how many pieces helpers have copied.
+extern "C" __global__ void __launch_bounds__(1024)
+long_copies(Context ctx, u8 *remote, u8 *local, u32 pitch, u32 round, u64 *helped, u32 *failure) {
+  Block block;
+  u32 bytes = pitch - 64 - round * 1001 % 40000;
+  u8 *there = remote + Grid{}.block() * pitch + round * 5 % 32, *part = local + Grid{}.block() * pitch;
+  auto value = [&](u32 i) { return u8((i + round + Grid{}.block()) * 0x9e3779b1u >> 24 | 1); };
+  u32 out = round * 3 % 32, in = round % 32;
+  for (u32 i = block.rank(); i < pitch; i += block.size()) part[i] = value(i - out);
+  put(ctx, there, part + out, bytes, right_of(ctx), block);
+  for (u32 i = block.rank(); i < pitch; i += block.size()) part[i] = 0;
+  quiet(ctx, block);
+  get(ctx, part + in, there, bytes, right_of(ctx), block);
+  for (u32 i = block.rank(); i < pitch; i += block.size()) EXPECT(part[i] == (i - in < bytes ? value(i - in) : 0));
+  if (block.rank() == 0) port::raise(helped, port::load(&ctx.state_->chore.done.word));
+}
+
 // Gives for each PE whether it is mapped, and writes through the pointers that there are.
 extern "C" __global__ void pointers(Context ctx, u32 *words, u32 *mapped) {
   for (int pe = 0; pe < ctx.n_pes(); ++pe) {

@@ -1,0 +1,59 @@
+//! A short kernel of our own, which the proxy launches beside the program's.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use oxshmem_core::Result;
+use oxshmem_device::{Function, Gpu, Grid, Stream};
+
+use super::layout::Line;
+use super::service::Shared;
+
+/// The kernel takes the `State` and its launch's number, which it stores in pinned memory as it ends.
+pub struct Errand {
+    kernel: Function,
+    stream: Stream,
+    grid: Grid,
+    launches: u64,
+    shared: Arc<Shared>,
+}
+
+impl Errand {
+    pub fn new(kernel: Function, stream: Stream, grid: Grid, shared: Arc<Shared>) -> Result<Self> {
+        let mut errand = Self { kernel, stream, grid, launches: 0, shared };
+        // A first launch may wait for the whole device, so it must not come beside a user's kernel.
+        errand.launch()?;
+        errand.stream.synchronize()?;
+        Ok(errand)
+    }
+
+    pub fn launch(&mut self) -> Result<()> {
+        adopt_thread(self.stream.gpu())?;
+        self.launches += 1;
+        let state = self.shared.table.state();
+        // SAFETY: these are the kernel's arguments, and `drop` waits for it.
+        unsafe { self.kernel.launch(&self.stream, self.grid, &[&state, &self.launches]) }
+    }
+
+    /// `ended` is where the kernel stores its launch's number.
+    pub fn is_running(&self, ended: &Line) -> bool {
+        ended.0.load(Acquire) != self.launches
+    }
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        // After a failure the GPU runs nothing more, so the memory is free to go either way.
+        let _ = self.stream.synchronize();
+    }
+}
+
+/// Keeps the proxy thread's calls from breaking a capture that the program has under way.
+pub fn adopt_thread(gpu: &Gpu) -> Result<()> {
+    thread_local!(static SEEN: Cell<bool> = const { Cell::new(false) });
+    if !SEEN.replace(true) && std::thread::current().name() == Some("oxshmem-proxy") {
+        gpu.adopt_thread()?;
+    }
+    Ok(())
+}
