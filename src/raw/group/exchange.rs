@@ -148,7 +148,7 @@ impl Group<'_> {
         // SAFETY: every block lies in its buffer.
         unsafe {
             if turn.meet(hidden.into())?.most == 0 {
-                for rank in turn.rotation() {
+                for rank in turn.tour() {
                     turn.pull(
                         dest.after(into[rank]),
                         Addr(theirs[rank][0] as u64),
@@ -192,7 +192,7 @@ impl Turn<'_> {
             let offers = self.meet(offer)?;
             if offers.least != 0 && offers.least == offers.most {
                 let from = Addr(offer).after(self.rank() * bytes);
-                for rank in self.rotation() {
+                for rank in self.tour() {
                     // SAFETY: the block lies in `dest`, and its owner offered it.
                     unsafe { self.pull(dest.after(rank * bytes), from, bytes, rank) }?;
                 }

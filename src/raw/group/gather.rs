@@ -202,7 +202,7 @@ impl Turn<'_> {
                 (!mine.is_empty()).then(|| source.addr.filter(|_| clear).map_or(0, |addr| addr.0));
             self.meet(offer.unwrap_or(u64::MAX))?;
             if (0..self.size()).all(|rank| self.value_of(rank) != 0) {
-                for rank in self.rotation() {
+                for rank in self.tour() {
                     let (theirs, from) = (piece(rank), Addr(self.value_of(rank)));
                     if !(theirs.is_empty() || in_place && rank == self.rank()) {
                         // SAFETY: the piece lies in `dest`, and its owner offered it.

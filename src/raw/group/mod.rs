@@ -18,7 +18,7 @@ mod split;
 mod summary;
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, Result, error};
@@ -49,6 +49,8 @@ struct State {
     areas: Box<[usize]>,
     /// The number of the last round, or `round::BUSY` while a thread is in a collective.
     last: AtomicU64,
+    /// Which way the next `Turn::tour` goes.
+    backwards: AtomicBool,
     lane: Lane,
 }
 
@@ -67,7 +69,17 @@ impl State {
             segments.get(CONTROL_SEGMENT).expect("a job starts with its control segment").bases();
         let near = members.iter().skip(levels.node.start).take(levels.node.len());
         let areas = near.map(|pe| bases[pe] + area.offset()).collect();
-        Self { slot, area, members, rank, levels, areas, last: 0.into(), lane: Lane::of_team(slot) }
+        Self {
+            slot,
+            area,
+            members,
+            rank,
+            levels,
+            areas,
+            last: 0.into(),
+            backwards: false.into(),
+            lane: Lane::of_team(slot),
+        }
     }
 }
 

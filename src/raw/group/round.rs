@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use oxshmem_core::copy::{copy, read};
 use oxshmem_core::segment::{Addr, MemoryKind};
@@ -114,8 +114,17 @@ impl Turn<'_> {
 
     /// Every rank, from this member's on, so that members do not all read from one at once.
     #[inline]
-    pub fn rotation(&self) -> impl Iterator<Item = usize> + use<> {
+    pub fn rotation(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         (self.rank()..self.size()).chain(0..self.rank())
+    }
+
+    /// The ranks of [`rotation`](Self::rotation), backwards every other time. Huge pages put all members'
+    /// copies of a buffer in the same sets of a cache, so a repeated collective finds only the last few there.
+    #[inline]
+    pub fn tour(&self) -> impl Iterator<Item = usize> + use<> {
+        let (backwards, mut ranks) = (self.state.backwards.load(Relaxed), self.rotation());
+        self.state.backwards.store(!backwards, Relaxed);
+        std::iter::from_fn(move || if backwards { ranks.next_back() } else { ranks.next() })
     }
 
     /// A round with no data.
