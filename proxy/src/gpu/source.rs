@@ -18,9 +18,13 @@ const BATCH: u64 = 256;
 /// How long after a command the proxy thread goes without naps.
 const AWAKE: Duration = Duration::from_millis(20);
 
+/// How long a kernel that was waiting only for an answer takes to ask again.
+const NEXT_QUESTION: Duration = Duration::from_micros(6);
+
 /// A cell whose kernel waits for a ticket.
 struct Pending {
     ticket: Ticket,
+    ring: usize,
     cell: u32,
     staged: bool,
 }
@@ -33,12 +37,26 @@ pub struct Rings {
     /// For each reply cell, where the engine leaves its value.
     values: Box<[u64; REPLY_CELLS]>,
     last_work: Option<Instant>,
+    /// The ring that had the last answer and when, until its next command.
+    answered: Option<(usize, Instant)>,
+    /// Whether that command came at once the last time.
+    quick: bool,
 }
 
 impl Rings {
     pub fn new(shared: Arc<Shared>, helpers: Option<Helpers>) -> Self {
         let values = Box::new([0; REPLY_CELLS]);
-        Self { shared, helpers, next: [0; RINGS], pending: Vec::new(), values, last_work: None }
+        let (next, pending) = ([0; RINGS], Vec::new());
+        Self {
+            shared,
+            helpers,
+            next,
+            pending,
+            values,
+            last_work: None,
+            answered: None,
+            quick: false,
+        }
     }
 
     /// Reads at most one lap of a ring, and gives whether it took any command.
@@ -125,7 +143,7 @@ impl Rings {
         };
         let Some(ticket) = ticket else { return Ok(false) };
         if let Some(cell) = cell {
-            self.pending.push(Pending { ticket, cell, staged });
+            self.pending.push(Pending { ticket, ring, cell, staged });
         }
         Ok(true)
     }
@@ -133,7 +151,7 @@ impl Rings {
     /// Answers what is done, and gives whether there was any.
     fn answer(&mut self, engine: &Requests<'_>) -> bool {
         let (pinned, before) = (self.shared.pinned(), self.pending.len());
-        self.pending.retain(|Pending { ticket, cell, staged }| {
+        self.pending.retain(|Pending { ticket, ring, cell, staged }| {
             let done = engine.is_done(ticket);
             match (done, staged) {
                 (false, _) => {}
@@ -142,13 +160,31 @@ impl Rings {
                     stamp(&pinned.replies, *cell, self.values[*cell as usize % REPLY_CELLS]);
                 }
             }
+            if done {
+                self.answered = Some((*ring, Instant::now()));
+            }
             !done
         });
         self.pending.len() < before
     }
 
+    /// Watches the ring of a kernel that asks one question after another. A poll of MPI takes microseconds
+    /// on some networks, for which the next question would wait.
+    fn await_question(&mut self) {
+        let Some((ring, since)) = self.answered else { return };
+        let asked = || self.shared.ring(ring).peek(self.next[ring]).is_some();
+        while self.quick && self.pending.is_empty() && !asked() && since.elapsed() < NEXT_QUESTION {
+            std::hint::spin_loop();
+        }
+        if asked() || since.elapsed() >= NEXT_QUESTION {
+            (self.quick, self.answered) = (asked() && since.elapsed() < 2 * NEXT_QUESTION, None);
+        }
+    }
+
     fn turn(&mut self, engine: &mut Requests<'_>) -> Result<Activity> {
-        let mut worked = self.helpers.as_mut().map_or(Ok(false), Helpers::turn)?;
+        let mut worked = self.answer(engine);
+        self.await_question();
+        worked |= self.helpers.as_mut().map_or(Ok(false), Helpers::turn)?;
         for ring in 0..RINGS {
             if self.shared.ring(ring).peek(self.next[ring]).is_some() {
                 worked |= self.read(&self.shared.clone(), ring, engine)?;
