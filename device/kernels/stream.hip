@@ -132,7 +132,7 @@ oxshmem_gather_strided(Context ctx, Team team, Strided job) {
 // and a meeting. No block waits for another, so they need not all be resident.
 extern "C" __global__ void __launch_bounds__(512)
 oxshmem_gather_copies(Context ctx, Team team, Gather job) {
-  gather_copies<1>(ctx, team, job, job.dests(ctx, team, false), job.sources(ctx, team, false), 0, Grid{});
+  gather_copies<1>(ctx, team, job, job.dests(ctx, team, false), job.sources(ctx, team, false), Grid{});
 }
 
 extern "C" __global__ void __launch_bounds__(512)

@@ -7,7 +7,6 @@
 namespace oxshmem::detail {
 
 template <class W> struct __attribute__((may_alias)) Alias { W word; };
-struct __attribute__((aligned(16), may_alias)) Vector { u32 x, y, z, w; };
 
 template <class W>
 OXSHMEM_INLINE void copy_words(char *to, const char *from, u32 bytes, u32 rank, u32 size) {
@@ -38,7 +37,8 @@ OXSHMEM_INLINE void stream(Vector *to, const Vector *from, u32 skew, size_t coun
     Vector held[Depth] = {}, next[Depth] = {};
     OXSHMEM_UNROLL
     for (u32 i = 0; i < Depth; ++i) {
-      if (i * Lanes < left) held[i] = from[i * Lanes];
+      // A skewed copy reads each vector twice.
+      if (i * Lanes < left) held[i] = Skewed ? from[i * Lanes] : port::load_once(from + i * Lanes);
       if (Skewed && i * Lanes < left) next[i] = from[i * Lanes + 1];
     }
     OXSHMEM_UNROLL
@@ -71,8 +71,6 @@ OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 r
 }
 
 constexpr u32 tile_lanes = 32;
-// A call saves registers in every thread, which so large a block has enough in flight to do without.
-constexpr u32 large_block = 512;
 
 // For a thread or a few, and for a long copy by a wave or a block, which needs more in flight.
 OXSHMEM_OUTLINE void copy_long(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
@@ -94,12 +92,14 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   const char *from = static_cast<const char *>(from_);
   if (grid && scope.rank() >= most_threads) return;
   u32 rank = scope.rank(), size = grid ? least<size_t>(scope.size(), most_threads) : scope.size();
+  // A call saves registers in every thread, which a large block has enough in flight to do without.
+  constexpr u32 large = 512;
   if ((bytes < 64 || bytes <= size * 16) && (u64(to) | u64(from) | bytes) % 16 == 0)
     copy_words<Vector>(to, from, bytes, rank, size);
   else if (bytes < 64 || bytes <= size * sizeof(Word))
     copy_words<Word>(to, from, bytes, rank, size);
-  else if (size >= tile_lanes && (grid || size >= large_block || bytes <= size * 256))
-    copy_vectors<4, tile_lanes>(to, from, bytes, rank, size);
+  else if (size >= tile_lanes && (grid || size >= large || bytes <= size * 256))
+    copy_vectors<is_wave<Scope> ? 8 : 4, tile_lanes>(to, from, bytes, rank, size);
   else
     port::far(copy_long)(to, from, bytes, rank, size);
 }

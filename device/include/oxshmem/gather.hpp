@@ -53,17 +53,24 @@ struct Gather {
   OXSHMEM_INLINE size_t read_at(u32 receiver) const { return call == Call::Alltoall ? receiver * bytes : 0; }
   OXSHMEM_INLINE size_t write_at(u32 giver) const { return call == Call::Broadcast ? 0 : giver * bytes; }
 
+  OXSHMEM_INLINE size_t dest_bytes(const Team &team) const { return call == Call::Broadcast ? bytes : for_all(team, bytes); }
+  OXSHMEM_INLINE size_t source_bytes(const Team &team) const { return call == Call::Alltoall ? for_all(team, bytes) : bytes; }
   OXSHMEM_INLINE Copies dests(const Context &ctx, const Team &team, bool reports) const {
-    return {ctx, call, dest, call == Call::Broadcast ? bytes : for_all(team, bytes), reports};
+    return {ctx, call, dest, dest_bytes(team), reports};
   }
   OXSHMEM_INLINE Copies sources(const Context &ctx, const Team &team, bool reports) const {
-    return {ctx, call, source, call == Call::Alltoall ? for_all(team, bytes) : bytes, reports};
+    return {ctx, call, source, source_bytes(team), reports};
+  }
+  // Whether the fast route holds the buffers and the cells of every PE. Checked mode has no fast route.
+  OXSHMEM_INLINE bool is_direct(const Context &ctx, const Team &team) const {
+    return ctx.near_ == u32(ctx.pes_) && team.size_ > 0 && !team.levels_ && is_near(ctx, dest, dest_bytes(team), ctx.pe_) &&
+           is_near(ctx, source, source_bytes(team), ctx.pe_) && is_near(ctx, team.cells_, ctx.pe_);
   }
 };
 
-template <size_t Align, class Scope>
+template <size_t Align, bool Direct, class Scope>
 OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather job, Scope scope) {
-  Round<Scope> round(ctx, team, job.call, scope);
+  Round<Scope, Direct> round(ctx, team, job.call, scope);
   u32 bytes = job.bytes, cells = bytes ? (bytes + 7) / 8 : 1, me = team.rank_;
   auto each = [&](auto f) {
     OXSHMEM_NO_UNROLL
@@ -77,12 +84,13 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
     const char *from = static_cast<const char *>(job.source) + job.read_at(member) + cell * 8;
     return bytes && job.gives(me) ? read_word<Align>(from, bytes - cell * 8) : 0;
   };
-  bool flat = !job.by_levels(team);
-  if (!flat)
-    spread(round, team, cells, [&](u32 member) { return job.gives(member); },
-           [&](u32 cell) { return word_for(me, cell); }, scope);
+  bool flat = Direct || !job.by_levels(team);
+  if constexpr (!Direct)
+    if (!flat)
+      spread(round, team, cells, [&](u32 member) { return job.gives(member); },
+             [&](u32 cell) { return word_for(me, cell); }, scope);
   each([&](u32 member, u32 cell) {
-    u64 word = word_for(member, cell);
+    u64 word = flat || member == me ? word_for(member, cell) : 0;
     if (member == me)
       put_away(me, cell, word);
     else if (flat && (cell == 0 || job.gives(me)))
@@ -94,14 +102,13 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   round.end();
 }
 
-// The part of a long gather that lies between its two meetings, from the member `first` places after this
-// PE on. A `Grid` needs every copy mapped.
+// The part of a long gather that lies between its two meetings. A `Grid` needs every copy mapped.
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather job, Copies dests,
-                                  Copies sources, u32 first, Scope scope) {
+                                  Copies sources, Scope scope) {
   Route own = dests.on(ctx, ctx.pe_);
   OXSHMEM_NO_UNROLL
-  for (u32 step = first; step < u32(team.size_); ++step) {
+  for (u32 step = 1; step <= u32(team.size_); ++step) {
     u32 member = after_me(team, step);
     if (!job.gives(member)) continue;
     int pe = team.world_pe(member);
@@ -113,11 +120,9 @@ OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather j
 // The first meeting and the others' parts, by levels: each part is read from the member that tells of it.
 // Both buffers are in the GPU heap.
 template <size_t Align, class Scope>
-OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, Gather job, Copies dests,
-                                     Copies sources, Scope scope) {
-  bool orders = scope.rank() < u32(team.size_);
-  Round<Scope> round(ctx, team, job.call, scope, orders);
-  climb(round, team, orders, scope, [&](Step step) {
+OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, const Round<Scope> &round, Gather job,
+                                     Copies dests, Copies sources, Scope scope) {
+  climb(round, team, publishes(team, scope), scope, [&](Step step) {
     OXSHMEM_NO_UNROLL
     for (u32 i = step.known(); i < step.learnt(); ++i) {
       u32 member = team.levels_[i], holder = step.informant(member);
@@ -129,6 +134,27 @@ OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, Gathe
     }
     quiet(ctx, scope);
   });
+}
+
+// The same rounds as `gather`, for a job that `is_direct`. Without the other routes' values, its own fit in
+// registers.
+template <size_t Align, class Scope>
+OXSHMEM_INLINE void gather_direct(const Context &ctx, const Team &team, Gather job, Scope scope) {
+  if (fits_cells<Scope>(team, job.bytes)) return gather_in_cells<Align, true>(ctx, team, job, scope);
+  Round<Scope, true> round(ctx, team, job.call, scope, publishes(team, scope));
+  round.greet(), round.hear();
+  if (publishes(team, scope)) port::acquire();
+  scope.sync();
+  OXSHMEM_NO_UNROLL
+  for (u32 step = 1; step <= u32(team.size_); ++step) {
+    u32 member = after_me(team, step);
+    // This PE's own part comes last and concerns nobody else, so copying it hides the second meeting.
+    if (member == u32(team.rank_)) round.next(false), round.greet();
+    char *to = port::global(static_cast<char *>(job.dest) + job.write_at(member));
+    Route from = near_route(ctx, job.source, team.world_pe(member)).after(job.read_at(team.rank_));
+    if (job.gives(member) && from.bits != u64(to)) copy<Align>(ctx, to, from.pointer<char>(), job.bytes, scope);
+  }
+  round.hear();
   round.end();
 }
 
@@ -136,24 +162,26 @@ template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Scope scope) {
   if (job.call == Call::Broadcast && u32(job.root) >= u32(team.size_) && team.size_ > 0)
     port::far(refuse)(ctx.state_, ctx.ring_, job.call, Refusal::Root, job.root, team.size_, 0);
+  if (__builtin_expect(job.is_direct(ctx, team), 1)) return gather_direct<Align>(ctx, team, job, scope);
   bool reports = scope.rank() == 0;
   Copies dests = job.dests(ctx, team, reports), sources = job.sources(ctx, team, reports);
   agree(ctx, team, job.call, {job.bytes, 0, u64(job.root), dests.address, sources.address}, scope);
   bool on_gpu = !dests.on_host(ctx) && !sources.on_host(ctx);
-  if (fits_cells<Scope>(team, job.bytes) && on_gpu) return gather_in_cells<Align>(ctx, team, job, scope);
+  if (fits_cells<Scope>(team, job.bytes) && on_gpu) return gather_in_cells<Align, false>(ctx, team, job, scope);
+  Round<Scope> round(ctx, team, job.call, scope, publishes(team, scope));
   if (job.by_levels(team) && on_gpu) {
-    gather_by_levels<Align>(ctx, team, job, dests, sources, scope);
+    gather_by_levels<Align>(ctx, team, round, job, dests, sources, scope);
+    char *to = dests.own + job.write_at(team.rank_);
+    if (job.gives(team.rank_)) fetch<Align>(ctx, team, {u64(to), true}, {u64(sources.own), true}, job.bytes, ctx.pe_, scope);
   } else {
-    meet(ctx, team, job.call, true, scope);
-    gather_copies<Align>(ctx, team, job, dests, sources, on_gpu, scope);
+    attend(round, team, publishes(team, scope), scope);
+    scope.sync();
+    gather_copies<Align>(ctx, team, job, dests, sources, scope);
     settle(ctx, scope);
   }
-  // This PE's own part concerns nobody else, so copying it hides the second meeting.
-  meet(ctx, team, job.call, false, scope, [&] {
-    char *to = dests.own + job.write_at(team.rank_), *from = sources.own + job.read_at(team.rank_);
-    if (on_gpu && job.gives(team.rank_) && to != from)
-      copy<Align>(ctx, port::global(to), port::global(from), job.bytes, scope);
-  });
+  round.next(false);
+  attend(round, team, false, scope);
+  round.end();
 }
 
 // A collect or an alltoallv. `dest` has `room` elements of `element` bytes, and `source` has `count`.

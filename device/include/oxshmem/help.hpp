@@ -12,71 +12,73 @@
 namespace oxshmem::detail {
 
 constexpr size_t piece_bytes = 32 << 10;
-// What a block copies in about the time that helpers take to start.
-constexpr i64 least_share = 8;
+// The pieces that a block copies in about the time that helpers take to start.
+constexpr u32 head_start = 8;
 constexpr u64 chore_held = 1;
 
-// Offers the first `pieces` of a copy, unless another block has the chore. Gives the chore's `turn`.
-OXSHMEM_INLINE u64 offer(Chore *chore, char *to, const char *from, u64 pieces) {
-  u64 turn = port::swap(&chore->turn.word, chore_held);
-  if (turn == chore_held) return turn;
-  port::acquire();
-  port::store_pair(&chore->ends, {u64(to), u64(from)});
-  port::store_release(&chore->left.word, pieces);
-  return turn;
-}
-
 // Gives how many pieces were left before the last `count` of them, or all, were taken.
-OXSHMEM_INLINE i64 claim(Chore *chore, i64 count) { return port::fetch_add(&chore->left.word, u64(-count)); }
-
-// Waits until helpers have copied `done` pieces since the job began, and passes the chore on.
-OXSHMEM_OUTLINE void finish_chore(State *state, u64 done) {
-  await_proxy(state, [&] { return port::load_acquire(&state->chore.done.word) == done; });
-  port::store_release(&state->chore.turn.word, 2 * done);
+OXSHMEM_INLINE u32 claim(Chore *chore, u32 count) {
+  i64 left = port::fetch_add(&chore->left.word, -u64(count));
+  return left > 0 ? left : 0;
 }
 
-OXSHMEM_INLINE void copy_share(char *to, const char *from, size_t bytes) {
-  Block block;
-  if (block.size() >= large_block)
-    copy_vectors<4, tile_lanes>(to, from, bytes, block.rank(), block.size());
-  else
-    port::far(copy_long)(to, from, bytes, block.rank(), block.size());
-}
+// Where a block stands in its copy.
+struct Share {
+  char *to;
+  const char *from;
+  size_t at, bytes;
+  // Until the copy is offered, `chore_held`; then the chore's `turn` once helpers have copied all the rest.
+  u64 turn;
+};
 
-OXSHMEM_OUTLINE void copy_with_help(State *state, char *to, const char *from, size_t bytes) {
-  Block block;
-  // Until the copy is offered, `chore_held`; then what `turn` will be if helpers copy all that is left.
-  u64 turn = chore_held;
-  i64 last = bytes / piece_bytes, share = state->helpers ? least_share : last;
-  u32 tail = bytes % piece_bytes;
-  OXSHMEM_NO_UNROLL
-  while (last > 0) {
-    i64 first = last - least(last, share);
-    if (turn != chore_held) {
-      turn -= 2 * (last - first);
-    } else if (first >= least_share) {
-      turn = block.once([&] { return offer(&state->chore, to, from, first); });
-      if (turn != chore_held) turn += 2 * first;
-    }
-    // Asked anew for each share, since helpers come and go.
-    if (turn != chore_held && first >= least_share && block.rank() == 0)
-      port::store(&state->pinned->help_wanted.word, port::nanoseconds());
-    size_t at = first * piece_bytes;
-    copy_share(port::global(to + at), port::global(from + at), (last - first) * piece_bytes + tail);
-    // A block that is alone pays for few claims, and one that is not leaves most to the helpers.
-    tail = 0, share = least_share + first / 64;
-    last = turn != chore_held && first ? block.once([&] { return claim(&state->chore, share); }) : first;
+// Moves on to the block's next share, in one thread. If that is empty, the whole copy is complete.
+OXSHMEM_OUTLINE void next_share(State *state, Share *share) {
+  Chore *chore = &state->chore;
+  u32 crew = port::load(&chore->crew.word), last = share->at / piece_bytes;
+  bool offered = share->turn != chore_held;
+  u64 turn = offered || last <= 2 * head_start ? share->turn : port::swap(&chore->turn.word, chore_held);
+  bool holds = turn != chore_held;
+  // A block that is alone pays for few claims, and one that is not leaves most to the helpers.
+  u32 count = (head_start + last / 64) / (holds ? 1 + crew / 4 : 1) + 1;
+  if (offered && last) last = claim(chore, count);
+  u32 first = last - least(last, count);
+  if (offered) {
+    turn -= 2 * u64(last - first);
+  } else if (holds) {
+    port::acquire();
+    port::store_pair(&chore->ends, {u64(share->to), u64(share->from)});
+    port::store_release(&chore->left.word, u64(first));
+    turn += 2 * u64(first);
   }
-  if (turn != chore_held) lead(block, [&] { port::far(finish_chore)(state, turn / 2); });
+  // Asked anew for each share, since helpers come and go.
+  if (holds && !crew && first >= head_start) port::store(&state->pinned->help_wanted.word, port::nanoseconds());
+  share->bytes = (last - first) * piece_bytes + share->at % piece_bytes;
+  share->at = first * piece_bytes, share->turn = turn;
+  if (last || !holds) return;
+  await_proxy(state, [&] { return port::load_acquire(&chore->done.word) == turn / 2; });
+  port::store_release(&chore->turn.word, turn);
+}
+
+// Only the leader makes calls, which would save registers in every thread.
+OXSHMEM_INLINE void copy_with_help(State *state, char *to, const char *from, size_t bytes) {
+  __shared__ Share share;
+  Block block;
+  if (block.rank() == 0) share = {to, from, bytes, 0, chore_held};
+  OXSHMEM_NO_UNROLL
+  while (lead(block, [&] { port::far(next_share)(state, &share); }), share.bytes)
+    copy_vectors<4, tile_lanes>(port::global(share.to + share.at), port::global(share.from + share.at), share.bytes,
+                                block.rank(), block.size());
+  block.sync();
 }
 
 // A copy in global memory, or a short one. The more blocks a kernel has, the less it has to gain.
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void copy(const Context &ctx, char *to, const char *from, size_t bytes, Scope scope) {
-  constexpr size_t worth_help = 2 * least_share * piece_bytes;
+  constexpr size_t worth_help = 1 << 20;
   if constexpr (is_block<Scope>)
-    if (__builtin_expect(bytes >= worth_help, 0) && bytes / worth_help >= Grid{}.blocks())
-      return port::far(copy_with_help)(ctx.state_, to, from, bytes);
+    if (__builtin_expect(bytes >= worth_help, 0) && ctx.helped_ && scope.size() >= tile_lanes &&
+        bytes / worth_help >= Grid{}.blocks())
+      return copy_with_help(ctx.state_, to, from, bytes);
   copy<Align>(to, from, bytes, scope);
 }
 

@@ -73,7 +73,7 @@ struct Pinned {
   // Written by kernels.
   Line drained;      // deliveries executed, times 2, plus 1 if by a waiting kernel
   Line drains_ended; // launches of the drain kernel that are over
-  Line help_wanted;  // changes while a chore has pieces left
+  Line help_wanted;  // changes while a chore has pieces left and no crew
   Line helps_ended;  // launches of helpers that are over
   WaitRecord waits[wait_records];
   u64 fetched[inbox_slots];
@@ -105,6 +105,7 @@ struct Chore {
   Line turn; // twice `done` while it is free
   Line left; // pieces that nobody has claimed, if positive
   Line done; // pieces that helpers have ever copied
+  Line crew; // blocks of helpers that are running
   Pair ends; // to and from
 };
 
@@ -112,8 +113,7 @@ struct Chore {
 struct State {
   // Written by the host.
   u32 version;
-  u16 checked;
-  u16 helpers; // blocks
+  u32 checked;
   int pe, pes;
   Pinned *pinned;
   const int *places; // for each PE its index in `Segment::bases`, or -1 if its GPU is not mapped

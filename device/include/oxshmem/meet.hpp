@@ -8,24 +8,29 @@
 namespace oxshmem {
 namespace detail {
 
-// Waits for every member. If they `publish`, each then sees what the others stored before. All threads
-// run `meanwhile` once this PE has said that it is here.
-template <class Scope, class F>
-OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope, F meanwhile) {
-  bool orders = publish && scope.rank() < u32(team.size_), flat = __builtin_expect(!team.levels_, 1);
-  Round<Scope> round(ctx, team, call, scope, orders);
-  if (flat)
-    round.for_others([&](u32 member) { round.send(member, 0, 0); });
+// Whether this thread is one of those that release and acquire, in a meeting after which each member
+// sees what the others stored before.
+template <class Scope> OXSHMEM_INLINE bool publishes(const Team &team, Scope scope) {
+  return scope.rank() < u32(team.size_);
+}
+
+// Waits for every member, in a round that a thread that `orders` began with a release.
+template <class Scope>
+OXSHMEM_INLINE void attend(const Round<Scope> &round, const Team &team, bool orders, Scope scope) {
+  if (__builtin_expect(!team.levels_, 1))
+    round.greet(), round.hear();
   else
     climb(round, team, orders, scope, [](Step) {});
-  meanwhile();
-  if (flat) round.for_others([&](u32 member) { round.receive(member, 0); });
   if (orders) port::acquire();
-  round.end();
 }
+
+// Waits for every member. If they `publish`, each then sees what the others stored before.
 template <class Scope>
 OXSHMEM_INLINE void meet(const Context &ctx, const Team &team, Call call, bool publish, Scope scope) {
-  meet(ctx, team, call, publish, scope, [] {});
+  bool orders = publish && publishes(team, scope);
+  Round<Scope> round(ctx, team, call, scope, orders);
+  attend(round, team, orders, scope);
+  round.end();
 }
 
 // The arguments that all members give alike. `form` tells a call's variants, types and operations apart.

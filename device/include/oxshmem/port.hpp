@@ -29,6 +29,7 @@
 namespace oxshmem::port {
 
 using detail::Pair;
+using detail::Vector;
 
 #ifdef __HIP__
 
@@ -127,6 +128,7 @@ template <class W> OXSHMEM_INLINE void store_release(W *at, W value) {
   release();
   store(at, value);
 }
+OXSHMEM_INLINE Vector load_once(const Vector *at) { return *at; }
 // Each half is atomic; the whole need not be.
 OXSHMEM_INLINE Pair load_pair(const Pair *at) { return {load(&at->low), load(&at->high)}; }
 OXSHMEM_INLINE void store_pair(Pair *at, Pair value) {
@@ -256,6 +258,13 @@ OXSHMEM_ACCESS(u16, u16, "u16", "h")
 OXSHMEM_ACCESS(u32, u32, "u32", "r")
 OXSHMEM_ACCESS(u64, u64, "u64", "l")
 #undef OXSHMEM_ACCESS
+
+// A plain load from any memory, of data that the caches may drop first.
+OXSHMEM_INLINE Vector load_once(const Vector *at) {
+  Vector v;
+  asm volatile("ld.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(at) : "memory");
+  return v;
+}
 
 OXSHMEM_INLINE Pair load_pair(const Pair *at) {
   Pair v;

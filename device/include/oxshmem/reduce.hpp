@@ -180,9 +180,15 @@ OXSHMEM_INLINE void reduce(const Context &ctx, const Team &team, Reduction job, 
   agree(ctx, team, job.call(), {job.bytes, op.form() << 8 | u8(job.fold), 0, dests.address, sources.address}, scope);
   if (fits_cells<Scope>(team, job.bytes) && !dests.on_host(ctx) && !sources.on_host(ctx))
     return reduce_in_cells(ctx, team, job, op, scope);
-  meet(ctx, team, job.call(), true, scope);
+  bool orders = publishes(team, scope);
+  Round<Scope> round(ctx, team, job.call(), scope, orders);
+  attend(round, team, orders, scope);
+  scope.sync();
   reduce_slice(ctx, team, job, dests, sources, op, scope);
-  meet(ctx, team, job.call(), job.fold != Fold::Scatter, scope);
+  orders &= job.fold != Fold::Scatter;
+  round.next(orders);
+  attend(round, team, orders, scope);
+  round.end();
 }
 
 } // namespace detail

@@ -104,13 +104,14 @@ template <class F> OXSHMEM_INLINE void persist(State *state, F attempt) {
 }
 
 OXSHMEM_INLINE bool has_stamp(Pair answer, u32 stamp) { return answer.low >> 32 == stamp && answer.high >> 32 == stamp; }
+OXSHMEM_INLINE u64 data_of(Pair answer) { return u32(answer.low) | answer.high << 32; }
 
 // Waits for the answer stamped `stamp`, and gives its value.
 OXSHMEM_OUTLINE u64 await_answer(State *state, const Pair *at, u32 stamp) {
   u64 value = 0;
   persist(state, [&] {
     Pair answer = port::load_pair(at);
-    value = u32(answer.low) | answer.high << 32;
+    value = data_of(answer);
     return has_stamp(answer, stamp);
   });
   port::acquire();

@@ -20,18 +20,36 @@ template <class Scope> OXSHMEM_INLINE bool fits_cells(const Team &team, size_t b
   return bytes <= 8 * least(team.cells_each_, most_cells<Scope>);
 }
 
+// Waits for a cell from `pe` that has the round of `stamp`, and gives its data.
+OXSHMEM_OUTLINE u64 await_cell(State *state, u32 ring, u32 patience, const Pair *at, u32 stamp, int pe) {
+  Call call = Call(stamp % (1 << call_bits));
+  Pair cell = {};
+  spin_until(state, patience, {call, at, Cmp::Eq, stamp}, [&](u64 &seen) {
+    cell = port::load_pair(at), seen = cell.low >> 32;
+    return seen >> call_bits == stamp >> call_bits && cell.high >> 32 == seen;
+  });
+  if (cell.low >> 32 != stamp)
+    port::far(refuse)(state, ring, call, Refusal::OtherCall, 0, (cell.low >> 32) % (1 << call_bits), pe);
+  return data_of(cell);
+}
+
 // One exchange, in which each member hears from every other, if only by way of a third, and receives all
 // that it is sent. So nobody gets two rounds ahead, and two sets of cells are enough.
-template <class Scope> class Round {
+// `Direct` says that the fast route holds every member's cells.
+template <class Scope, bool Direct = false> class Round {
 public:
   // A thread that `releases` does so while the round's number is on its way from memory.
   OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, bool releases = false)
       : ctx_(ctx), team_(team), scope_(scope), call_(call) {
-    if (team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
+    if (!Direct && team.size_ <= 0) port::far(refuse)(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
     scope.sync();
-    number_ = *port::global(team.rounds_);
-    if (releases) port::release();
-    if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
+    begin(*port::global(team.rounds_), releases);
+  }
+
+  // Goes on to the next round without an `end`, which spares a trip to memory for its number.
+  OXSHMEM_INLINE void next(bool releases) {
+    scope_.sync();
+    begin(number_ + 1, releases);
   }
 
   OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const { send_as(team_.rank_, member, cell, data); }
@@ -42,7 +60,7 @@ public:
     Pair words{u32(data) | stamp() << 32, data >> 32 | stamp() << 32};
     Pair *to = at(number_, origin, cell);
     Route near = near_route(ctx_, to, pe);
-    if (is_near(ctx_, to, pe))
+    if (Direct || is_near(ctx_, to, pe))
       port::store_pair(near.pointer<Pair>(), words);
     else
       port::far(offload_store)(ctx_.state_, ctx_.ring_, {ctx_, call_, to, sizeof(Pair), pe}, pe, words.low, words.high);
@@ -51,16 +69,11 @@ public:
   // A cell stays readable until this PE sends in its next round.
   OXSHMEM_INLINE u64 receive(u32 member, u32 cell) const {
     const Pair *from = at(number_, member, cell);
-    u64 low = 0, high = 0;
-    spin_until(ctx_.state_, patience(ctx_), {call_, from, Cmp::Eq, stamp()}, [&](u64 &seen) {
-      Pair words = port::load_pair(from);
-      low = words.low, high = words.high, seen = low >> 32;
-      return seen >> call_bits == stamp() >> call_bits && high >> 32 == seen;
-    });
-    if (__builtin_expect(low >> 32 != stamp(), 0))
-      port::far(refuse)(ctx_.state_, ctx_.ring_, call_, Refusal::OtherCall, 0,
-                        (low >> 32) % (1 << call_bits), team_.world_pe(member));
-    return u32(low) | high << 32;
+    // A cell that comes soon is met by a loop with nothing else in it.
+    OXSHMEM_NO_UNROLL
+    for (u32 polls = Direct ? patient : patience(ctx_); polls; --polls, port::spin())
+      if (Pair cell = port::load_pair(from); __builtin_expect(has_stamp(cell, stamp()), 1)) return data_of(cell);
+    return port::far(await_cell)(ctx_.state_, ctx_.ring_, patience(ctx_), from, stamp(), team_.world_pe(member));
   }
 
   // Runs `f(member)` for each other member, shared among the threads.
@@ -70,11 +83,24 @@ public:
       if (member != u32(team_.rank_)) f(member);
   }
 
+  // Tells every other member that this PE is here, and waits for each to say the same.
+  OXSHMEM_INLINE void greet() const {
+    for_others([&](u32 member) { send(member, 0, 0); });
+  }
+  OXSHMEM_INLINE void hear() const {
+    for_others([&](u32 member) { receive(member, 0); });
+  }
+
   OXSHMEM_INLINE void end() const {
     lead(scope_, [&] { *port::global(team_.rounds_) = number_ + 1; });
   }
 
 private:
+  OXSHMEM_INLINE void begin(u64 number, bool releases) {
+    number_ = number;
+    if (releases) port::release();
+    if (__builtin_expect(number_ % wipe_period < 2 && number_ >= 2, 0)) wipe();
+  }
   OXSHMEM_INLINE u64 stamp() const { return u32(number_) << call_bits | u32(call_) | 1u << 31; }
   OXSHMEM_INLINE Pair *at(u64 round, u32 sender, u32 cell) const {
     return team_.cells_ + ((u32(round) % 2 * team_.size_ + sender) * team_.cells_each_ + cell);

@@ -109,6 +109,8 @@ namespace detail {
 
 template <class Scope> constexpr bool is_thread = false;
 template <> inline constexpr bool is_thread<Thread> = true;
+template <class Scope> constexpr bool is_wave = false;
+template <> inline constexpr bool is_wave<Wave> = true;
 template <class Scope> constexpr bool is_block = false;
 template <> inline constexpr bool is_block<Block> = true;
 template <class Scope> constexpr bool is_grid = false;

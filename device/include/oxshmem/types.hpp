@@ -33,6 +33,7 @@ template <> inline constexpr bool is_float<float> = true;
 template <> inline constexpr bool is_float<double> = true;
 
 struct alignas(16) Pair { u64 low, high; };
+struct __attribute__((aligned(16), may_alias)) Vector { u32 x, y, z, w; };
 
 } // namespace detail
 } // namespace oxshmem

@@ -29,6 +29,8 @@ fn every_benchmark_runs_by_every_route(card: Card) {
 fn long_collectives_and_odd_offsets_run(card: Card) {
     let two = || vec![Launch::mapped(2)];
     bench(card, two(), "broadcast reduce fcollect alltoall --min-size 1025k", "\n1049600 ");
+    // The longest that one block does, with helpers.
+    bench(card, two(), "broadcast alltoall --min-size 1M --max-size 1M", "\n1048576 ");
     bench(
         card,
         two(),

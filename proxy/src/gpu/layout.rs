@@ -54,7 +54,8 @@ pub struct Context {
     pub(super) pes: u32,
     pub(super) first: u32,
     pub(super) near: u32,
-    pub(super) remote: u32,
+    pub(super) remote: u16,
+    pub(super) helped: u16,
     pub(super) checked: u16,
     pub(super) segment: u16,
     pub(super) heap: usize,
@@ -114,8 +115,7 @@ pub struct Pinned {
 #[repr(C)]
 pub struct Header {
     pub version: u32,
-    pub checked: u16,
-    pub helpers: u16,
+    pub checked: u32,
     pub pe: u32,
     pub pes: u32,
     pub pinned: usize,
@@ -142,7 +142,7 @@ pub struct State {
     pub segments: [Segment; MAX_SEGMENTS],
     failed: Line,
     inbox: Line,
-    chore: [Line; 4],
+    chore: [Line; 5],
     pub rings: [RingState; RINGS],
     replies: (Line, [u32; REPLY_CELLS]),
     staging: (Line, [u32; STAGING_CELLS]),
@@ -174,7 +174,7 @@ mod tests {
                 ));)+
             };
         }
-        agree!(Context "_": version ring pe pes first near remote checked segment heap backed stride state);
+        agree!(Context "_": version ring pe pes first near remote helped checked segment heap backed stride state);
         agree!(Pinned "": news consumed replies staged inbox comparands drained);
         agree!(Pinned "": drains_ended help_wanted helps_ended waits fetched rings staging);
         agree!(State "": teams segment_count segments failed inbox chore rings waits);

@@ -84,7 +84,7 @@ impl Service {
     ) -> Result<Self> {
         let pinned = gpu.alloc_pinned(size_of::<Pinned>())?;
         let blocks = helpers.unwrap_or(gpu.info().multiprocessors as u16);
-        let table = Table::new(gpu, segments, me, pinned.address(), blocks, checker)?;
+        let table = Table::new(gpu, segments, me, pinned.address(), blocks > 0, checker)?;
         let shared = Arc::new(Shared { table, pinned, failure: OnceLock::new() });
         proxy.attach_gpu(Box::new(Memory::new(gpu, shared.clone())?))?;
         (0..RINGS).for_each(|ring| proxy.relax(channel(ring)));

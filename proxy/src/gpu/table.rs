@@ -45,7 +45,7 @@ impl Table {
         segments: Arc<Segments>,
         me: usize,
         pinned: usize,
-        helpers: u16,
+        helped: bool,
         checker: Option<Checker>,
     ) -> Result<Self> {
         let fast = segments.iter().find(|segment| segment.kind() == MemoryKind::Gpu);
@@ -59,8 +59,7 @@ impl Table {
         let (first, near, stride) = evenly_spaced(bases, me);
         let (pe, pes, version) = (me as u32, bases.len() as u32, ABI_VERSION);
         let checked = checker.is_some().into();
-        let header =
-            Header { version, checked, helpers, pe, pes, pinned, places: places.address() };
+        let header = Header { version, checked, pe, pes, pinned, places: places.address() };
         state.write(0, bytemuck::bytes_of(&header))?;
         let context = Context {
             version,
@@ -69,7 +68,8 @@ impl Table {
             first: first as u32,
             near: near as u32,
             remote: (mapped.len() < bases.len()).into(),
-            checked,
+            helped: helped.into(),
+            checked: checked as u16,
             segment: if near == mapped.len() { fast.id().into() } else { 0 },
             heap: bases[me],
             stride,

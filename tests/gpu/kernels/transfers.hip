@@ -113,8 +113,10 @@ extern "C" __global__ void __launch_bounds__(256) scramble(Context all, u64 *wor
 // Each block sends `bytes` from its part of `local` and fetches them again, at offsets that change with the
 // round. It spoils what a call has finished with at once. `helped` gets how many pieces helpers have copied.
 extern "C" __global__ void __launch_bounds__(1024)
-long_copies(Context ctx, u8 *remote, u8 *local, u32 pitch, u32 round, u64 *helped, u32 *failure) {
+long_copies(Context ctx, u8 *remote, u8 *local, u32 pitch, u32 round, u32 absent, u64 *helped, u32 *failure) {
   Block block;
+  // A crew that seems to be running is not asked for, so it stands for one that finds no room.
+  if (absent) port::store(&ctx.state_->chore.crew.word, u64(1)), port::fence();
   u32 bytes = pitch - 64 - round * 1001 % 40000;
   u8 *there = remote + Grid{}.block() * pitch + round * 5 % 32, *part = local + Grid{}.block() * pitch;
   auto value = [&](u32 i) { return u8((i + round + Grid{}.block()) * 0x9e3779b1u >> 24 | 1); };

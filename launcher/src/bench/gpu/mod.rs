@@ -122,7 +122,7 @@ fn threads(bytes: usize, each: usize) -> usize {
 
 /// A block for a plain copy. Every wave pays for a call's checks, so it has no more than it needs.
 fn copiers(bytes: usize) -> usize {
-    threads(bytes, 16).min(256).max(threads(bytes, 256))
+    threads(bytes, 16).min(256).max(threads(bytes, 128).min(512))
 }
 
 fn in_block<'r>(

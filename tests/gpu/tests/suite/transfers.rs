@@ -169,22 +169,24 @@ fn more_threads_than_cells_all_get_their_turn(card: Card) {
 
 /// Two blocks contend for the helpers. Rounds go on until helpers have taken part, or the job times out.
 fn a_long_copy_is_right_with_helpers_and_without(card: Card) {
-    for helpers in ["", "0"] {
+    for (helpers, absent) in [("", 0u32), ("", 1), ("0", 0)] {
+        let wanted = helpers.is_empty() && absent == 0;
         let launch = prepared(card, Launch::mapped(2)).env("OXSHMEM_GPU_HELPERS", helpers);
         launch.run(body(&TRANSFERS, |pe| {
-            let (pitch, rounds): (u32, u32) = pe.sized((1_500_000, 3), (3_000_000, 12));
+            let (pitch, rounds): (u32, u32) = pe.sized((2_200_000, 2), (5_000_000, 12));
             let remote = pe.gpu.alloc::<u8>(2 * pitch as usize)?;
             let (local, helped) = (pe.gpu.buffer::<u8>(remote.len())?, pe.gpu.buffer::<u64>(1)?);
             for round in 0u32.. {
-                let threads = [512, 70, pe.sized(9, 1024)][round as usize % 3];
+                let threads = [70, pe.sized(128, 1024)][round as usize % 2];
                 let context = pe.gpu.context();
-                let arguments = (context, &remote, &local, pitch, round, &helped, &pe.failure);
+                let arguments =
+                    (context, &remote, &local, pitch, round, absent, &helped, &pe.failure);
                 pe.start("long_copies", Grid::new(2, threads), arguments)?;
                 pe.stream.synchronize()?;
                 assert_eq!(pe.failure.to_vec()?, [0], "round {round} failed at this line");
                 let was_helped = helped.to_vec()? != [0];
-                assert!(!was_helped || helpers.is_empty());
-                if round + 1 >= rounds && was_helped == helpers.is_empty() {
+                assert!(!was_helped || wanted);
+                if round + 1 >= rounds && was_helped == wanted {
                     break;
                 }
             }
