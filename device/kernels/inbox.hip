@@ -17,9 +17,10 @@ extern "C" __global__ void __launch_bounds__(256) oxshmem_drain(State *state, u6
     return word >> 2;
   });
   for (;;) {
+    Pair next = {};
     u64 to = block.once([&] {
       u64 to, now;
-      while (to = posted(state, from), now = port::nanoseconds(), to == from) {
+      while (to = posted(state, from, next), now = port::nanoseconds(), to == from) {
         if (now - busy > idle_limit) return from;
         port::spin();
       }
@@ -27,8 +28,8 @@ extern "C" __global__ void __launch_bounds__(256) oxshmem_drain(State *state, u6
       return least<u64>(to, from + inbox_slots / 4);
     });
     if (to == from) break;
-    for (u64 at = from; at < to; at += block.size())
-      execute(state->pinned, at, least<u64>(to - at, block.size()), at == from, block);
+    for (u64 at = from; at < to; at += block.size(), next = {})
+      execute(state->pinned, at, least<u64>(to - at, block.size()), at == from, next, block);
     publish(state->pinned, to, false, block);
     from = to;
     busy = port::nanoseconds();

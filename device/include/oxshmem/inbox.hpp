@@ -64,23 +64,25 @@ OXSHMEM_INLINE void deliver(Pinned *pinned, u32 slot, Pair delivery) {
 }
 
 // How many deliveries the proxy has posted. Passes on the news of a failure, so that only the holder
-// of the inbox reads host memory.
-OXSHMEM_INLINE u64 posted(State *state, u64 drained) {
-  const Pair *at = &state->pinned->news;
-  Pair news = port::load_pair(at);
+// of the inbox reads host memory. It reads the `next` slot at the same time, which spares a lone
+// delivery a second trip: that slot was zero, so each word that is not has its new value.
+OXSHMEM_INLINE u64 posted(State *state, u64 drained, Pair &next) {
+  const Pinned *pinned = state->pinned;
+  Pair news = port::load_pair(&pinned->news);
+  next = port::load_pair(&pinned->inbox[drained % inbox_slots]);
   if (news.high) port::store(&state->failed.word, u64(1));
   if (news.low != drained) port::acquire();
   return news.low;
 }
 
 // Executes `count` deliveries from number `from`, one a thread and 256 at most. Those of one phase run in
-// parallel. `fenced` says that all earlier ones are visible already.
+// parallel. `fenced` says that all earlier ones are visible already. `delivery` is what this thread has
+// read of its own.
 template <class Scope>
-OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Scope scope) {
+OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Pair delivery, Scope scope) {
   // Reads of one line of host memory take turns, at a microsecond each: no two threads share any.
   u32 rank = scope.rank(), slot = (from + rank) % inbox_slots;
-  Pair delivery = {};
-  if (rank < count) delivery = port::load_pair(&pinned->inbox[slot]);
+  if (rank < count && !(delivery.low && delivery.high)) delivery = port::load_pair(&pinned->inbox[slot]);
   u32 mine = delivery.low >> 55;
   u32 first = share(scope, rank == 0, mine), last = share(scope, rank == count - 1, mine);
   if (first & 1 && !fenced) lead(scope, [] { port::fence(); });
@@ -100,8 +102,8 @@ template <class Scope> OXSHMEM_INLINE void publish(Pinned *pinned, u64 drained, 
   });
 }
 
-OXSHMEM_OUTLINE void execute_in_wave(Pinned *pinned, u32 from, u32 count, bool fenced, Wave lanes) {
-  execute(pinned, from, count, fenced, lanes);
+OXSHMEM_OUTLINE void execute_in_wave(Pinned *pinned, u32 from, u32 count, bool fenced, u64 low, u64 high, Wave lanes) {
+  execute(pinned, from, count, fenced, {low, high}, lanes);
 }
 
 // Drains a little, if nobody else is at it, with the lanes that happen to wait together.
@@ -111,16 +113,17 @@ OXSHMEM_OUTLINE void serve_inbox(State *state) {
   u64 *claim = &state->inbox.word;
   Wave lanes = Wave::active();
   u64 from = lanes.once([&] {
-    u64 word = port::load(claim);
+    u64 word = port::load_acquire(claim);
     bool free = !(word & (inbox_held | inbox_wanted));
     return free && port::compare_swap(claim, word, word | inbox_held) == word ? word >> 2 : busy;
   });
   if (from == busy) return;
-  u32 count = least(lanes.once([&] { return u32(posted(state, from) - from); }), rounds * lanes.size());
+  Pair next = {};
+  u32 count = least(lanes.once([&] { return u32(posted(state, from, next) - from); }), rounds * lanes.size());
   OXSHMEM_NO_UNROLL
-  for (u32 done = 0; done < count; done += lanes.size())
+  for (u32 done = 0; done < count; done += lanes.size(), next = {})
     port::far(execute_in_wave)(state->pinned, from + done, least(count - done, lanes.size()),
-                               !done, lanes);
+                               !done, next.low, next.high, lanes);
   if (count) publish(state->pinned, from + count, true, lanes);
   if (lanes.rank() == 0) port::fetch_add(claim, (u64(count) << 2) - inbox_held);
 }

@@ -68,6 +68,7 @@ struct Pinned {
   Pair staged[staging_cells];
   // Deliveries: stores and atomics that this GPU is to execute for someone else.
   // Each is: address (48), operation (4), log2 of bytes (2), fetches, opens a phase, phase (8); operand.
+  // The slot after the last one posted is zero.
   Pair inbox[inbox_slots];
   u64 comparands[inbox_slots];
   // Written by kernels.

@@ -93,7 +93,7 @@ unsafe impl GpuMemory for Memory {
 
     unsafe fn execute(&mut self, ops: &[GpuOp]) -> Result<usize> {
         let pinned = self.shared.pinned();
-        let count = ops.len().min(INBOX_SLOTS - (self.posted - self.collected) as usize);
+        let count = ops.len().min(INBOX_SLOTS - 1 - (self.posted - self.collected) as usize);
         let (mut posted, mut phase) = (self.posted, self.phase);
         for &GpuOp { address, action, ordered } in &ops[..count] {
             let slot = posted as usize % INBOX_SLOTS;
@@ -121,6 +121,7 @@ unsafe impl GpuMemory for Memory {
             tail.store(operand, Relaxed);
             posted += 1;
         }
+        pinned.inbox[posted as usize % INBOX_SLOTS].iter().for_each(|word| word.store(0, Relaxed));
         (self.posted, self.phase) = (posted, phase);
         pinned.news.posted.store(posted, Release);
         Ok(count)
