@@ -10,7 +10,16 @@ namespace oxshmem {
 
 using port::wave_size;
 
+struct Thread;
+struct Block;
+class Wave;
+
 namespace detail {
+
+// A `sync` that gives whether the scope's first thread took part.
+OXSHMEM_INLINE bool sync_with_leader(Thread);
+OXSHMEM_INLINE bool sync_with_leader(Block);
+OXSHMEM_INLINE bool sync_with_leader(Wave);
 
 template <class To, class From> OXSHMEM_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -22,11 +31,12 @@ template <class T> OXSHMEM_INLINE u64 to_bits(T value) { return bit_cast<Bits<T>
 template <class T> OXSHMEM_INLINE T from_bits(u64 bits) { return bit_cast<T>(Bits<T>(bits)); }
 template <class T> OXSHMEM_INLINE T least(T a, T b) { return a < b ? a : b; }
 
-// Runs `f` in one thread of `scope`, after what the others did before. They wait for it.
+// Runs `f` in one thread of `scope`, after what the others did before. They wait for it, and end if it
+// has ended with the job: they would go on with a result that it never gave.
 template <class Scope, class F> OXSHMEM_INLINE void lead(Scope scope, F f) {
   scope.sync();
   if (scope.rank() == 0) f();
-  scope.sync();
+  if (__builtin_expect(!sync_with_leader(scope), 0)) port::end_thread();
 }
 
 } // namespace detail
@@ -115,6 +125,10 @@ template <class Scope> constexpr bool is_block = false;
 template <> inline constexpr bool is_block<Block> = true;
 template <class Scope> constexpr bool is_grid = false;
 template <> inline constexpr bool is_grid<Grid> = true;
+
+OXSHMEM_INLINE bool sync_with_leader(Thread) { return true; }
+OXSHMEM_INLINE bool sync_with_leader(Block block) { return port::sync_block_any(block.rank() == 0); }
+OXSHMEM_INLINE bool sync_with_leader(Wave lanes) { return lanes.sync(), lanes.where(lanes.rank() == 0).lanes(); }
 
 // The threads of a scope that can wait for each other.
 template <class Scope> OXSHMEM_INLINE Scope together(Scope scope) { return scope; }

@@ -123,6 +123,13 @@ extern "C" __global__ void put_when_told(Context ctx, u64 *told) {
   p(ctx, reinterpret_cast<u64 *>(address), 100 + ctx.my_pe(), right_of(ctx));
 }
 
+// The leader ends as it does when the job fails, and so has no result for the others.
+extern "C" __global__ void leader_ends(u32 in_waves, u32 *failure) {
+  auto end = [] { return port::end_thread(), 0u; };
+  in_waves ? Wave{}.once(end) : Block{}.once(end);
+  EXPECT(false);
+}
+
 extern "C" __global__ void misuse(Context ctx, u32 call, u8 *at, u64 count, int pe) {
   if (call == 0) put(ctx, at, at, count, pe, Grid{});
   if (call == 1) atomic_add(ctx, reinterpret_cast<u64 *>(at), 1, pe);

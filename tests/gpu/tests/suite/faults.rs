@@ -15,6 +15,8 @@ gpu_tests! {
     a_failure_ends_kernels_that_wait,
 }
 
+gpu_tests!(a_scope_ends_with_its_leader);
+
 const PUT: u32 = 0;
 const ATOMIC: u32 = 1;
 const GET: u32 = 2;
@@ -63,6 +65,14 @@ fn checked_mode_knows_each_allocation(card: Card) {
     launch.run(body(&SYNC, |pe| {
         let words = pe.gpu.alloc::<u64>(8 * 4)?;
         pe.run("atomics", Grid::new(1, 3), (pe.gpu.context(), &words, &pe.failure))
+    }));
+}
+
+fn a_scope_ends_with_its_leader(card: Card) {
+    prepared(card, Launch::mapped(1)).run(body(&SYNC, |pe| {
+        (0..2u32).try_for_each(|in_waves| {
+            pe.run("leader_ends", Grid::new(2, 70), (in_waves, &pe.failure))
+        })
     }));
 }
 
