@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use oxshmem_core::atomic::Width;
 use oxshmem_core::{Result, error};
 
+use crate::op::Local;
 use crate::seam::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 use crate::wire::FRAGMENT_BYTES;
 
@@ -28,7 +29,7 @@ pub struct Slot {
 }
 
 pub struct Gpu {
-    pub memory: Box<dyn GpuMemory>,
+    memory: Box<dyn GpuMemory>,
     free: [Vec<*mut u8>; 3],
     /// Operations that `memory` has not taken yet.
     waiting: VecDeque<GpuOp>,
@@ -38,6 +39,8 @@ pub struct Gpu {
     queued: u64,
     /// How many operations are complete, with their results delivered.
     pub executed: u64,
+    /// How many copies have been started and are not known to be over.
+    pub copies: usize,
 }
 
 impl Gpu {
@@ -55,7 +58,19 @@ impl Gpu {
             fetched: Vec::new(),
             queued: 0,
             executed: 0,
+            copies: 0,
         }
+    }
+
+    /// # Safety
+    /// As for [`GpuMemory::copy`].
+    pub unsafe fn copy(&mut self, to: Local, from: Local, len: usize) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.copy(to, from, len) }.inspect(|_| self.copies += 1)
+    }
+
+    pub fn copy_done(&mut self, token: u64) -> Result<bool> {
+        self.memory.copy_done(token).inspect(|done| self.copies -= usize::from(*done))
     }
 
     pub fn take_slot(&mut self, purpose: Purpose) -> Option<Slot> {

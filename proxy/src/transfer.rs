@@ -174,7 +174,7 @@ impl Fragment {
         let mut moved = false;
         while !self.is_over() {
             let arrived = match &mut self.leg {
-                Leg::Copy(token) => io.gpu()?.memory.copy_done(*token)?,
+                Leg::Copy(token) => io.gpu()?.copy_done(*token)?,
                 Leg::Wire(pe, token) => io.links.to(*pe)?.0.is_done(*token)?,
                 Leg::Window(access) => access.is_done()?,
                 Leg::Over => true,
@@ -212,7 +212,7 @@ unsafe fn start_copy(io: &mut Io, to: Local, from: Local, len: usize) -> Result<
             copy(to.ptr, from.ptr, len);
             return Ok(Leg::Over);
         }
-        io.gpu()?.memory.copy(to, from, len).map(Leg::Copy)
+        io.gpu()?.copy(to, from, len).map(Leg::Copy)
     }
 }
 

@@ -211,7 +211,7 @@ API Status hipEventCreateWithFlags(Event **event, unsigned flags) {
   return *event = new Event{!(flags & 2)}, tally("event", 1), 0;
 }
 API Status hipEventDestroy(Event *event) { delete event; RELEASED("event"); }
-API Status hipEventQuery(Event *event) { HIP_CALL; return event->passed(false) ? 0 : HIP_NOT_READY; }
+API Status hipEventQuery(Event *event) { HIP_CALL; return event->passed(false) && !getenv("DOUBLE_STUCK_EVENTS") ? 0 : HIP_NOT_READY; }
 API Status hipEventSynchronize(Event *event) { event->passed(true); HIP_CALL; return 0; }
 API Status hipEventRecord(Event *event, Stream *stream) {
   HIP_CALL;

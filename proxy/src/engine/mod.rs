@@ -298,6 +298,9 @@ impl Engine {
         if let Some(count @ 1..) = self.io.gpu.as_ref().map(|gpu| gpu.unfinished()) {
             lines.push(format!("{count} small puts and atomics wait for room on the GPU"));
         }
+        if let Some(count @ 1..) = self.io.gpu.as_ref().map(|gpu| gpu.copies) {
+            lines.push(format!("the GPU's driver has not finished {count} of the proxy's copies"));
+        }
         let sources = self.sources.iter().map(|source| source.outstanding());
         lines.extend(sources.filter(|text| !text.is_empty()));
         lines.join("\n")

@@ -10,6 +10,7 @@
 //! | `DOUBLE_TARGET`, `DOUBLE_WAVE` | the chip, by default `cpu`, which needs no images; its wave size, 64 |
 //! | `DOUBLE_OLD_DRIVER` | if set, the kernel driver has neither virtual memory nor dma-buf |
 //! | `DOUBLE_FAIL`, `DOUBLE_FAIL_RANK` | fail the Nth call, or all calls of a name; only on this rank |
+//! | `DOUBLE_STUCK_EVENTS` | if set, a query finds no event done |
 //! | `DOUBLE_LEAKS` | if set, print `double: leaked` at exit for each handle that is still held |
 
 use std::fs::File;
