@@ -101,15 +101,6 @@ OXSHMEM_INLINE void sync_block() {
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
-// Also gives whether any thread has voted. A `sync_block` comes between two of these.
-OXSHMEM_INLINE bool sync_block_any(bool vote) {
-  __shared__ u32 any;
-  any = 0;
-  sync_block();
-  if (vote) any = 1;
-  sync_block();
-  return any;
-}
 // Some compilers drop the wait after the write-back, which lets a flag overtake its data.
 OXSHMEM_INLINE void release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
@@ -211,6 +202,7 @@ OXSHMEM_INLINE u32 count_lanes(Mask lanes) { return __popc(lanes); }
 OXSHMEM_INLINE u32 first_lane(Mask lanes) { return __ffs(lanes) - 1; }
 OXSHMEM_INLINE void sync_lanes(Mask lanes) { __syncwarp(lanes); }
 OXSHMEM_INLINE void sync_block() { __syncthreads(); }
+#define OXSHMEM_HAS_BLOCK_VOTE
 OXSHMEM_INLINE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 
 OXSHMEM_INLINE void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }

@@ -127,7 +127,19 @@ template <class Scope> constexpr bool is_grid = false;
 template <> inline constexpr bool is_grid<Grid> = true;
 
 OXSHMEM_INLINE bool sync_with_leader(Thread) { return true; }
-OXSHMEM_INLINE bool sync_with_leader(Block block) { return port::sync_block_any(block.rank() == 0); }
+OXSHMEM_INLINE bool sync_with_leader(Block block) {
+#ifdef OXSHMEM_HAS_BLOCK_VOTE
+  return port::sync_block_any(block.rank() == 0);
+#else
+  // `lead` has a `sync` between two of these, so nobody still reads the last answer.
+  __shared__ u32 present;
+  present = 0;
+  block.sync();
+  if (block.rank() == 0) present = 1;
+  block.sync();
+  return present;
+#endif
+}
 OXSHMEM_INLINE bool sync_with_leader(Wave lanes) { return lanes.sync(), lanes.where(lanes.rank() == 0).lanes(); }
 
 // The threads of a scope that can wait for each other.

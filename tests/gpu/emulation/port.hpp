@@ -52,14 +52,6 @@ inline u32 count_lanes(Mask lanes) { return __builtin_popcountl(lanes); }
 inline u32 first_lane(Mask lanes) { return __builtin_ctzl(lanes); }
 inline void sync_lanes(Mask lanes) { ballot(lanes, false); }
 inline void sync_block() { emulation::sync_block(); }
-inline bool sync_block_any(bool vote) {
-  __shared__ u32 any;
-  any = 0;
-  sync_block();
-  if (vote) any = 1;
-  sync_block();
-  return any;
-}
 
 inline void release() { __atomic_thread_fence(__ATOMIC_RELEASE); }
 inline void acquire() { __atomic_thread_fence(__ATOMIC_ACQUIRE); }
