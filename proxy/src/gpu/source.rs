@@ -150,7 +150,7 @@ impl Rings {
 
     /// Answers what is done, and gives whether there was any.
     fn answer(&mut self, engine: &Requests<'_>) -> bool {
-        let (pinned, before) = (self.shared.pinned(), self.pending.len());
+        let (pinned, mut last) = (self.shared.pinned(), None);
         self.pending.retain(|Pending { ticket, ring, cell, staged }| {
             let done = engine.is_done(ticket);
             match (done, staged) {
@@ -161,11 +161,12 @@ impl Rings {
                 }
             }
             if done {
-                self.answered = Some((*ring, Instant::now()));
+                last = Some(*ring);
             }
             !done
         });
-        self.pending.len() < before
+        self.answered = last.map(|ring| (ring, Instant::now())).or(self.answered);
+        last.is_some()
     }
 
     /// Watches the ring of a kernel that asks one question after another. A poll of MPI takes microseconds
