@@ -6,6 +6,11 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
+use oxshmem_core::copy::LONG;
+
+/// The bytes of a `long double`, and of an element of `shmem_put128`.
+const LARGEST_ELEMENT: usize = 16;
+
 /// This PE's copy of a segment.
 #[repr(C)]
 struct Range {
@@ -20,7 +25,7 @@ struct Range {
 struct Table {
     /// The host heap, and the variables.
     ranges: [Range; 2],
-    /// The most elements in a transfer, so few that their size cannot overflow.
+    /// The most elements in a transfer: so few that it is never [`LONG`], which the library copies faster.
     most: AtomicUsize,
     /// Whether no operation goes through the proxy, so that a quiet is only a fence.
     direct: AtomicU32,
@@ -42,7 +47,7 @@ pub unsafe fn open(bases: [&[usize]; 2], me: usize, direct: bool) {
         range.len.store(0, Relaxed);
         range.bases.store(bases.as_ptr().cast_mut(), Relaxed);
     }
-    TABLE.most.store(usize::MAX >> u8::BITS, Relaxed);
+    TABLE.most.store(LONG / LARGEST_ELEMENT - 1, Relaxed);
     TABLE.direct.store(direct.into(), Relaxed);
 }
 

@@ -8,6 +8,10 @@
 compile_error!("oxshmem runs on Linux, on x86-64 and AArch64");
 
 use std::arch::asm;
+use std::ffi::c_void;
+
+/// From this many bytes, [`copy`] may know a faster way than the C library's.
+pub const LONG: usize = 1 << 20;
 
 macro_rules! word_access {
     ($load:ident, $store:ident, $x86_load:literal, $x86_store:literal, $arm_load:literal, $arm_store:literal) => {
@@ -75,7 +79,8 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         if len == 8 {
             store8(to, load8(from));
         } else if len > 8 {
-            memmove(to, from, len);
+            // One call, whichever way is chosen: a second would slow loops of short copies by a tenth.
+            call(if len < LONG { libc::memmove } else { long }, to, from, len);
         } else if len >= 4 {
             let (head, tail) = (load4(from), load4(from.add(len - 4)));
             store4(to, head);
@@ -94,10 +99,49 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// Calls the C library's `memmove` where the compiler cannot see it.
+/// On AMD processors glibc gives up `rep movsb` at the size of the level 2 cache, although on Zen 5 it stays
+/// the faster way. Past the level 3 cache glibc may stream its stores, which is as fast.
+unsafe extern "C" fn long(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void {
+    #[cfg(target_arch = "x86_64")]
+    if len <= 32 << 20 && to.addr().abs_diff(from.addr()) >= len && is_zen_5() {
+        // SAFETY: the caller vouches for both ranges, which lie apart. The direction flag is clear.
+        unsafe {
+            asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") len => _,
+                options(nostack, preserves_flags));
+        }
+        return to;
+    }
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { memmove(to.cast(), from.cast(), len) };
+    to
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_zen_5() -> bool {
+    // A hypervisor traps `cpuid`, so ask once.
+    static ANSWER: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        let cpu = raw_cpuid::CpuId::new();
+        cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
+            && cpu.get_feature_info().is_some_and(|features| features.family_id() == 0x1a)
+    });
+    *ANSWER
+}
+
+/// [`copy`], always by the C library's `memmove`.
+///
+/// # Safety
+/// As for [`copy`].
 #[inline(always)]
-unsafe fn memmove(to: *mut u8, from: *const u8, len: usize) {
-    let function = libc::memmove as *const ();
+pub unsafe fn memmove(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { call(libc::memmove, to, from, len) }
+}
+
+type Move = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+
+/// Calls `function` where the compiler cannot see it.
+#[inline(always)]
+unsafe fn call(function: Move, to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: an ordinary C call; the stack is aligned for one, since `nostack` is not given.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -173,17 +217,33 @@ pub unsafe fn write<T: Copy>(to: *mut T, value: T) {
 
 #[cfg(test)]
 mod tests {
+    use super::{LONG, copy};
+
+    fn assert_matches_copy_within(mut got: Vec<u8>, to: usize, from: usize, len: usize) {
+        let mut want = got.clone();
+        want.copy_within(from..from + len, to);
+        let base = got.as_mut_ptr();
+        // SAFETY: `copy_within` has checked both ranges.
+        unsafe { copy(base.add(to), base.add(from), len) };
+        assert!(got == want, "{len} bytes from {from} to {to}");
+    }
+
     #[test]
     fn every_short_length_and_overlap_matches_copy_within() {
         for len in 0..40 {
             for (to, from) in [(0, 50), (3, 4), (4, 3), (7, 7), (51, 1)] {
-                let mut got: Vec<u8> = (0..100).collect();
-                let mut want = got.clone();
-                want.copy_within(from..from + len, to);
-                let base = got.as_mut_ptr();
-                // SAFETY: both ranges end before byte 100.
-                unsafe { super::copy(base.add(to), base.add(from), len) };
-                assert_eq!(got, want, "{len} bytes from {from} to {to}");
+                assert_matches_copy_within((0..100).collect(), to, from, len);
+            }
+        }
+    }
+
+    #[test]
+    fn long_copies_match_copy_within_whether_or_not_they_overlap() {
+        let bytes: Vec<u8> = (0..3 * LONG).map(|index| (index % 251) as u8).collect();
+        for len in [LONG - 1, LONG, LONG + 37] {
+            for gap in [1, 4096, len - 1, len, len + 13] {
+                assert_matches_copy_within(bytes.clone(), 5 + gap, 5, len);
+                assert_matches_copy_within(bytes.clone(), 5, 5 + gap, len);
             }
         }
     }

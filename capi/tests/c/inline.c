@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 static long words[3];
-static unsigned char bytes[64];
+enum { LONGEST = (1 << 20) + 3 };
+static unsigned char bytes[LONGEST + 2];
 static int replaced, wrapped;
 
 /* It comes before the tool, so the header's body is the one that it knows. */
@@ -28,17 +29,22 @@ void __wrap_shmem_long_atomic_inc(long *dest, int pe) {
 }
 #endif
 
-static void every_short_length(unsigned char *box) {
-    unsigned char out[20], in[22];
-    for (size_t len = 0; len <= sizeof out; len++) {
-        memset(box, 0, 22), memset(in, 0, sizeof in), memset(out, (int)len, len);
-        shmem_barrier_all();
-        shmem_putmem(box + 1, out, len, right);
-        shmem_quiet();
-        shmem_getmem(in + 1, box + 1, len, right);
-        shmem_barrier_all();
-        for (size_t i = 0; i < sizeof in; i++) CHECK(in[i] == (i - 1 < len ? len : 0) && box[i] == in[i]);
-    }
+static void there_and_back(unsigned char *box, size_t len) {
+    static unsigned char out[LONGEST], in[LONGEST + 2];
+    unsigned char fill = (unsigned char)(len % 251 + 1);
+    memset(box, 0, len + 2), memset(in, 0, len + 2), memset(out, fill, len);
+    shmem_barrier_all();
+    shmem_putmem(box + 1, out, len, right);
+    shmem_quiet();
+    shmem_getmem(in + 1, box + 1, len, right);
+    shmem_barrier_all();
+    for (size_t i = 0; i < len + 2; i++) CHECK(in[i] == (i - 1 < len ? fill : 0) && box[i] == in[i]);
+}
+
+/* Every short length, and those at which the shortcut leaves the copy to the library. */
+static void lengths(unsigned char *box) {
+    for (size_t len = 0; len <= 20; len++) there_and_back(box, len);
+    there_and_back(box, 65535), there_and_back(box, 65536), there_and_back(box, LONGEST);
 }
 
 static void a_child_reaches_nobody(void) {
@@ -50,8 +56,8 @@ static void a_child_reaches_nobody(void) {
 
 static void all(void) {
     start();
-    every_short_length(bytes);
-    every_short_length((unsigned char *)shmem_malloc(22));
+    lengths(bytes);
+    lengths((unsigned char *)shmem_malloc(sizeof bytes));
     for (int i = 1; i <= 100; i++) store(i), shmem_fence(), shmem_long_atomic_inc(&words[1], right);
     a_child_reaches_nobody();
     shmem_barrier_all();

@@ -35,7 +35,10 @@ impl<'a> Bare<'a> {
     pub fn copy_from(self, from: Self) {
         let bytes = self.view.len().min(from.view.len()) * super::WORD;
         // SAFETY: both ranges are mapped and at least this long.
-        unsafe { copy::copy(self.start.cast(), from.start.cast(), bytes) }
+        unsafe {
+            let (to, from) = (self.start.cast(), from.start.cast());
+            if bytes > 8 { copy::memmove(to, from, bytes) } else { copy::copy(to, from, bytes) }
+        }
     }
 
     /// One store.
