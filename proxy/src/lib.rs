@@ -8,6 +8,7 @@
 mod engine;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+mod latch;
 mod link;
 mod mailbox;
 #[cfg_attr(not(feature = "mpi"), path = "mpi/absent.rs")]

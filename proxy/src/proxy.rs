@@ -9,9 +9,10 @@ use std::time::Duration;
 use oxshmem_core::atomic::{AtomicOp, Width};
 use oxshmem_core::segment::{MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::engine::{Engine, Turn};
+use crate::latch::{Latch, LatchGuard};
 use crate::link::{Buffers, Links};
 use crate::mailbox::Mailbox;
 use crate::mpi::{Network, Session};
@@ -40,7 +41,7 @@ pub struct Config {
 
 /// What the proxy thread shares with the program's.
 pub(crate) struct Shared {
-    engine: Mutex<Engine>,
+    engine: Latch<Engine>,
     fatal: Box<dyn Fn(Error) + Send + Sync>,
     pub stop: AtomicBool,
     pub woken: AtomicBool,
@@ -52,12 +53,12 @@ pub(crate) struct Shared {
 
 impl Shared {
     #[inline(always)]
-    fn lock(&self) -> MutexGuard<'_, Engine> {
+    fn lock(&self) -> LatchGuard<'_, Engine> {
         self.engine.try_lock().unwrap_or_else(|| self.wait_for_lock())
     }
 
     #[cold]
-    fn wait_for_lock(&self) -> MutexGuard<'_, Engine> {
+    fn wait_for_lock(&self) -> LatchGuard<'_, Engine> {
         self.wanted.store(true, Relaxed);
         self.engine.lock()
     }
@@ -108,7 +109,7 @@ impl Proxy {
         let near = Box::new(unsafe { Mailbox::new(me, &node, &mailboxes) });
         let links = Links { node, near, far, spare: Buffers::default() };
         let shared = Arc::new(Shared {
-            engine: Mutex::new(Engine::new(me, pes, segments.clone(), links)),
+            engine: Latch::new(Engine::new(me, pes, segments.clone(), links)),
             fatal,
             stop: AtomicBool::new(false),
             woken: AtomicBool::new(false),

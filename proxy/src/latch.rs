@@ -1,0 +1,168 @@
+//! The engine's lock, which is released by a plain store.
+//!
+//! Each small put takes it. The usual mutex also releases with an atomic instruction, to learn for certain
+//! of its sleepers, and that was a third of such a put. Here a release may overlook a thread that begins to
+//! wait at that moment, so a waiter spins before it sleeps, and never sleeps for long.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
+
+use parking_lot::lock_api::{self, GuardNoSend, RawMutex, RawMutexTimed};
+use parking_lot::{Condvar, Mutex};
+
+/// A mutex whose `try_lock` gives way to those who wait, so that polling starves nobody.
+pub type Latch<T> = lock_api::Mutex<RawLatch, T>;
+pub type LatchGuard<'a, T> = lock_api::MutexGuard<'a, RawLatch, T>;
+
+/// Longer than a store takes to be seen.
+const SPINS: u32 = 64;
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+
+pub struct RawLatch {
+    held: AtomicBool,
+    waiters: AtomicU32,
+    /// Held from a waiter's last look at `held` until it sleeps.
+    dozing: Mutex<()>,
+    released: Condvar,
+}
+
+impl RawLatch {
+    #[inline(always)]
+    fn take(&self) -> bool {
+        !self.held.load(Relaxed) && !self.held.swap(true, Acquire)
+    }
+
+    #[cold]
+    fn wait(&self, deadline: Option<Instant>) -> bool {
+        self.waiters.fetch_add(1, SeqCst);
+        let mut taken = (0..SPINS).inspect(|_| std::hint::spin_loop()).any(|_| self.take());
+        while !taken && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let mut dozing = self.dozing.lock();
+            taken = self.take();
+            if !taken {
+                self.released.wait_for(&mut dozing, LONGEST_SLEEP);
+            }
+        }
+        self.waiters.fetch_sub(1, Relaxed);
+        taken
+    }
+
+    #[cold]
+    fn wake(&self) {
+        drop(self.dozing.lock());
+        self.released.notify_one();
+    }
+}
+
+// SAFETY: only the thread whose swap found `held` clear has the lock, and it acquires what the last
+// holder released.
+unsafe impl RawMutex for RawLatch {
+    const INIT: Self = Self {
+        held: AtomicBool::new(false),
+        waiters: AtomicU32::new(0),
+        dozing: Mutex::new(()),
+        released: Condvar::new(),
+    };
+
+    type GuardMarker = GuardNoSend;
+
+    #[inline(always)]
+    fn lock(&self) {
+        if !self.take() {
+            self.wait(None);
+        }
+    }
+
+    #[inline(always)]
+    fn try_lock(&self) -> bool {
+        self.waiters.load(Relaxed) == 0 && self.take()
+    }
+
+    #[inline(always)]
+    unsafe fn unlock(&self) {
+        self.held.store(false, Release);
+        if self.waiters.load(Relaxed) != 0 {
+            self.wake();
+        }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl RawMutexTimed for RawLatch {
+    type Duration = Duration;
+    type Instant = Instant;
+
+    fn try_lock_for(&self, timeout: Duration) -> bool {
+        self.try_lock_until(Instant::now() + timeout)
+    }
+
+    fn try_lock_until(&self, deadline: Instant) -> bool {
+        self.wait(Some(deadline))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn await_waiter<T>(latch: &Latch<T>) {
+        // SAFETY: nothing is unlocked through it.
+        while unsafe { latch.raw() }.waiters.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn threads_lose_no_update() {
+        let latch = Latch::new(0);
+        let add = |round: u32| {
+            let mut count = latch.lock();
+            let seen = *count;
+            if round.is_multiple_of(1000) {
+                std::thread::sleep(Duration::from_micros(10));
+            }
+            *count = seen + 1;
+        };
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| _ = scope.spawn(|| (0..20_000).for_each(add)))
+        });
+        assert_eq!(latch.into_inner(), 80_000);
+    }
+
+    #[test]
+    fn a_waiter_comes_before_a_poller() {
+        for _ in 0..20 {
+            let latch = Latch::new(false);
+            std::thread::scope(|scope| {
+                let held = latch.lock();
+                scope.spawn(|| *latch.lock() = true);
+                await_waiter(&latch);
+                drop(held);
+                assert!(latch.try_lock().is_none_or(|waiter_came| *waiter_came));
+            });
+        }
+    }
+
+    #[test]
+    fn a_waiter_that_a_release_overlooks_gets_the_lock() {
+        let latch = std::sync::Arc::new(Latch::new(7));
+        std::mem::forget(latch.lock());
+        let (other, (sender, receiver)) = (latch.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || sender.send(*other.lock()));
+        await_waiter(&latch);
+        std::thread::sleep(Duration::from_millis(20));
+        // SAFETY: this thread has the lock, and no guard.
+        unsafe { latch.raw() }.held.store(false, Release);
+        assert_eq!(receiver.recv_timeout(Duration::from_secs(60)), Ok(7));
+    }
+
+    #[test]
+    fn a_waiter_that_gives_up_keeps_nobody_out() {
+        let latch = Latch::new(());
+        let held = latch.lock();
+        assert!(latch.try_lock_for(Duration::from_millis(2)).is_none());
+        drop(held);
+        assert!(latch.try_lock().is_some());
+    }
+}
