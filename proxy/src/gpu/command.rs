@@ -116,6 +116,23 @@ mod tests {
     }
 
     #[test]
+    fn the_short_way_for_words_agrees_with_the_decoder() {
+        let plain = [0x1238, 5 | 8 << 21, 77, 0];
+        let mut taken = 0;
+        for bit in 0..3 * 64 {
+            let mut words = plain;
+            words[bit / 64] ^= 1 << (bit % 64);
+            let Some((at, value)) = word_put(words, 5) else { continue };
+            let command = Command::decode(words).unwrap();
+            let Request::PutInline { data, len: 8 } = command.request else { panic!("{words:x?}") };
+            assert_eq!((command.at, data[0], command.pe), (at, value, 5));
+            assert!(command.cell.is_none() && !command.fence_first, "{words:x?}");
+            taken += 1;
+        }
+        assert!(taken > 2 * 56, "{taken}");
+    }
+
+    #[test]
     fn operands_keep_their_top_bits() {
         let compare_swap = [6 << 56 | 1 << 61, (16 | 3) << 21, 5, 6];
         let Request::Atomic(amo) = Command::decode(compare_swap).unwrap().request else { panic!() };
