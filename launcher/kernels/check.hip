@@ -17,7 +17,7 @@ struct Outcome {
   u64 blocks_done;           // for `Order::ManyBlocks`
 };
 
-// Rounds of messages between two PEs. Each thread has a channel if a message is one word; else each block.
+// Rounds of messages between two PEs. Each thread has a link if a message is one word; else each block.
 struct Exchange {
   u64 *data, *flags, *acks;
   u64 *buffer; // this PE's own side of puts and gets
@@ -28,12 +28,12 @@ struct Exchange {
   int peer, holder; // the other end, and the PE that the data is put to
 };
 
-// Where a channel's data and its flag are. One of the two is scattered and the other packed, so that
+// Where a link's data and its flag are. One of the two is scattered and the other packed, so that
 // they take different paths through the caches.
-struct Channel {
+struct Link {
   u32 data, flag;
-  OXSHMEM_INLINE Channel(const Exchange &, Thread) : data(Grid{}.rank() * line_words), flag(Grid{}.rank()) {}
-  OXSHMEM_INLINE Channel(const Exchange &e, Block)
+  OXSHMEM_INLINE Link(const Exchange &, Thread) : data(Grid{}.rank() * line_words), flag(Grid{}.rank()) {}
+  OXSHMEM_INLINE Link(const Exchange &e, Block)
       : data(Grid{}.block() * e.words), flag(Grid{}.block() * line_words) {}
 };
 
@@ -60,7 +60,7 @@ OXSHMEM_INLINE bool flag_for_all_blocks(const Context &ctx, const Exchange &e, u
 }
 
 template <class Scope> OXSHMEM_INLINE void send(const Context &job, const Exchange &e, Scope scope) {
-  Channel at(e, scope);
+  Link at(e, scope);
   u32 own = e.order == Order::ManyBlocks ? 0 : Grid{}.block();
   Context ctx = job.context(own);
   u64 *data = e.data + at.data, *source = e.buffer + at.data, *flag = e.flags + at.flag;
@@ -86,7 +86,7 @@ template <class Scope> OXSHMEM_INLINE void send(const Context &job, const Exchan
 }
 
 template <class Scope> OXSHMEM_INLINE void receive(const Context &job, const Exchange &e, Scope scope) {
-  Channel at(e, scope);
+  Link at(e, scope);
   Context ctx = job.context(Grid{}.block());
   bool is_here = e.holder == ctx.my_pe();
   u64 *words = (is_here ? e.data : e.buffer) + at.data, wrong = 0, expected = 0, seen = 0;

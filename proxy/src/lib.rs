@@ -1,6 +1,6 @@
 //! Reverse offload for oxshmem: carries out the operations that are not a plain load or store.
 //!
-//! The operations of one [`Channel`] on one target PE are a *flow*. The origin's [`Proxy`] batches a
+//! The operations of one [context](ContextId) on one target PE are a *flow*. The origin's [`Proxy`] batches a
 //! flow's [`RemoteOp`]s into messages, a transport carries them, and the target's proxy executes them in
 //! order, on host memory or through a GPU. Each folder uses only those after it:
 //!
@@ -24,7 +24,7 @@ mod transfer;
 mod transport;
 
 pub use engine::{Activity, Config, Proxy, RequestSource, Submitter, Ticket};
-pub use protocol::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, RemoteOp, Update};
+pub use protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp, Update};
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 #[cfg(feature = "mpi")]
 pub use transport::has_rdma;

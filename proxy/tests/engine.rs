@@ -13,16 +13,16 @@ use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{ErrorKind, Result};
 use oxshmem_proxy::{
-    Activity, Channel, INLINE_BYTES, Local, RemoteOp, RequestSource, Submitter, Ticket,
+    Activity, ContextId, INLINE_BYTES, Local, RemoteOp, RequestSource, Submitter, Ticket,
 };
 use rig::{GPU, HOST, Pe, Reach, SEGMENT_BYTES, add, local};
 
 const MIB: usize = 1 << 20;
 const REGION: usize = 6 * MIB;
 
-/// What one channel has done on one PE, to a region of each segment that it alone uses.
+/// What one context has done on one PE, to a region of each segment that it alone uses.
 struct Model {
-    channel: Channel,
+    context: ContextId,
     target: usize,
     start: usize,
     bytes: [Vec<u8>; 2],
@@ -87,12 +87,12 @@ impl Model {
                 }
             }
         };
-        // Runs on a relaxed channel may overlap in memory only if they are gets.
+        // Runs on a relaxed context may overlap in memory only if they are gets.
         if matches!(op, RemoteOp::Put { .. } | RemoteOp::Atomic { .. }) {
-            pe.proxy.fence(self.channel);
+            pe.proxy.fence(self.context);
         }
         // SAFETY: the buffer is returned with its ticket, and kept until that is done.
-        (unsafe { pe.submit(self.channel, self.target, op) }, buffer, expected)
+        (unsafe { pe.submit(self.context, self.target, op) }, buffer, expected)
     }
 }
 
@@ -103,13 +103,13 @@ fn random_operations_take_effect_in_order() {
             let mut random = Rng::with_seed(pe.me as u64);
             let noise = random.u128(..).to_le_bytes()[..13].repeat(REGION / 13);
             let model = |index: usize| Model {
-                channel: Channel(index as u16 % 2),
+                context: ContextId(index as u16 % 2),
                 target: index / 2,
                 start: (2 * pe.me + index % 2) * REGION,
                 bytes: [vec![0; REGION], vec![0; REGION]],
             };
             let mut models: Vec<_> = (0..2 * pe.pes).map(model).collect();
-            pe.proxy.relax(Channel(1));
+            pe.proxy.relax(ContextId(1));
             for round in 0..20 {
                 let steps = (0..100).map(|_| {
                     let index = random.usize(..models.len());
@@ -125,12 +125,12 @@ fn random_operations_take_effect_in_order() {
                     assert!(expected.is_empty() || buffer == expected, "{reach:?}, round {round}");
                 }
             }
-            for Model { channel, target, start, bytes } in models {
+            for Model { context, target, start, bytes } in models {
                 for (segment, expected) in [HOST, GPU].into_iter().zip(bytes) {
                     let (mut found, from) = (vec![0; REGION], Addr::new(segment, start));
                     let get = RemoteOp::Get { to: local(&mut found, false), from, len: REGION };
                     // SAFETY: the buffer outlives the wait.
-                    pe.wait(&unsafe { pe.submit(channel, target, get) });
+                    pe.wait(&unsafe { pe.submit(context, target, get) });
                     assert!(found == expected, "{reach:?}, segment {segment} of PE {target}");
                 }
             }
@@ -138,7 +138,7 @@ fn random_operations_take_effect_in_order() {
     }
 }
 
-/// Stands for a kernel: scatters words on a relaxed channel, fences, raises a flag, and quiets.
+/// Stands for a kernel: scatters words on a relaxed context, fences, raises a flag, and quiets.
 struct Scatter {
     target: usize,
     next: usize,
@@ -154,24 +154,24 @@ fn place(index: usize) -> Addr {
 
 impl RequestSource for Scatter {
     fn poll(&mut self, requests: &mut Submitter<'_>) -> Result<Activity> {
-        let channel = Channel(5000);
-        requests.relax(channel);
+        let context = ContextId(5000);
+        requests.relax(context);
         while self.next <= WORDS {
             if self.next == WORDS {
-                requests.fence(channel);
+                requests.fence(context);
             }
             let mut value = (self.next as u64 + 1).to_le_bytes();
             let put =
                 RemoteOp::Put { to: place(self.next), from: local(&mut value, false), len: 8 };
             // SAFETY: a small put is copied at once, which is asserted.
-            let Some(ticket) = unsafe { requests.submit(channel, self.target, &put) }? else {
+            let Some(ticket) = unsafe { requests.submit(context, self.target, &put) }? else {
                 return Ok(Activity::Expecting);
             };
             assert!(ticket.was_immediate());
             self.next += 1;
         }
         match &self.quiet {
-            None => self.quiet = Some(requests.quiet(Some(channel), None)?),
+            None => self.quiet = Some(requests.quiet(Some(context), None)?),
             Some(ticket) if requests.is_done(ticket) => self.finished.store(true, SeqCst),
             Some(_) => {}
         }
@@ -199,13 +199,13 @@ fn proxy_threads_alone_serve_a_source_and_keep_its_fence() {
 }
 
 #[test]
-fn staging_never_deadlocks_when_all_put_and_get_on_many_channels() {
+fn staging_never_deadlocks_when_all_put_and_get_on_many_contexts() {
     for reach in &Reach::ALL[1..Reach::ALL.len().min(3)] {
         reach.run(3, |pe| {
             let len = 2 * MIB + 1;
             let mut buffers = vec![[9, pe.me as u8 + 1, 9].map(|byte| vec![byte; len]); 8];
             for (index, [before, from, after]) in buffers.iter_mut().enumerate() {
-                let (channel, target) = (Channel(index as u16), (pe.me + 1 + index % 2) % pe.pes);
+                let (context, target) = (ContextId(index as u16), (pe.me + 1 + index % 2) % pe.pes);
                 let at = Addr::new(GPU, (8 * pe.me + index) * len);
                 let get = |to| RemoteOp::Get { to: local(to, true), from: at, len };
                 for op in [
@@ -214,7 +214,7 @@ fn staging_never_deadlocks_when_all_put_and_get_on_many_channels() {
                     get(after),
                 ] {
                     // SAFETY: the buffers outlive the barrier.
-                    let _ = unsafe { pe.submit(channel, target, op) };
+                    let _ = unsafe { pe.submit(context, target, op) };
                 }
             }
             pe.barrier();
@@ -241,9 +241,9 @@ fn bad_operations_are_refused_and_change_nothing() {
             (0, 0, signal(start.after(4)), ErrorKind::InvalidArgument),
             (0, 0, signal(end.after(8)), ErrorKind::OutOfBounds),
         ];
-        for (channel, target, op, kind) in cases {
+        for (context, target, op, kind) in cases {
             // SAFETY: the source outlives the barrier.
-            let refusal = unsafe { pe.proxy.submit(Channel(channel), target, &op) }.unwrap_err();
+            let refusal = unsafe { pe.proxy.submit(ContextId(context), target, &op) }.unwrap_err();
             assert_eq!(refusal.kind(), kind, "{op:?}");
         }
         pe.barrier();

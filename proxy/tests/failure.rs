@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak, mpsc};
 
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result};
-use oxshmem_proxy::{Channel, Config, GpuMemory, GpuOp, Local, MAILBOX_BYTES, Proxy, RemoteOp};
+use oxshmem_proxy::{Config, ContextId, GpuMemory, GpuOp, Local, MAILBOX_BYTES, Proxy, RemoteOp};
 
 /// A GPU that refuses every copy.
 struct Refusing(ErrorKind);
@@ -55,7 +55,7 @@ fn a_refused_transfer_is_fatal_before_other_threads_see_the_end() {
                 return;
             }
             let proxy = proxy.get().and_then(Weak::upgrade).unwrap();
-            report.send((error.kind(), proxy.quiet(Some(Channel(1)), None).is_ok())).unwrap();
+            report.send((error.kind(), proxy.quiet(Some(ContextId(1)), None).is_ok())).unwrap();
         });
         let mailboxes = vec![mailbox.expose_provenance()];
         let config =
@@ -67,8 +67,9 @@ fn a_refused_transfer_is_fatal_before_other_threads_see_the_end() {
 
         let from = Local::gpu(std::ptr::without_provenance_mut(1 << 61));
         // SAFETY: nothing follows the GPU's addresses.
-        let put =
-            unsafe { proxy.submit(Channel(0), 0, &RemoteOp::Put { to: Addr(0), from, len: 4096 }) };
+        let put = unsafe {
+            proxy.submit(ContextId(0), 0, &RemoteOp::Put { to: Addr(0), from, len: 4096 })
+        };
         assert_eq!(put.unwrap_err().kind(), kind);
         assert_eq!(reports.try_recv(), Ok((kind, true)));
         assert_eq!(proxy.quiet(None, None).unwrap_err().kind(), ErrorKind::Ended);

@@ -11,10 +11,10 @@ use std::time::Duration;
 use mpi::ffi;
 use oxshmem_core::Result;
 use oxshmem_core::segment::Addr;
-use oxshmem_proxy::{Activity, Channel, INLINE_BYTES, RemoteOp, RequestSource, Submitter};
+use oxshmem_proxy::{Activity, ContextId, INLINE_BYTES, RemoteOp, RequestSource, Submitter};
 use rig::{HOST, Pe, Reach, add, local};
 
-const CHANNEL: Channel = Channel(0);
+const CONTEXT: ContextId = ContextId(0);
 const WORD: Addr = Addr::new(HOST, 0);
 const DATA: Addr = Addr::new(HOST, 64);
 const INCREMENT: RemoteOp = RemoteOp::Atomic { at: WORD, amo: add(1), result: None };
@@ -45,8 +45,8 @@ fn signals_are_one_message_and_small_operations_share_them() {
         let mut bytes = vec![1; INLINE_BYTES];
         let from = local(&mut bytes, false);
         // SAFETY: every source is `bytes`, which outlives the test.
-        let submit = |op| drop(unsafe { pe.submit(CHANNEL, 1, op) });
-        pe.proxy.relax(CHANNEL);
+        let submit = |op| drop(unsafe { pe.submit(CONTEXT, 1, op) });
+        pe.proxy.relax(CONTEXT);
 
         let signal =
             RemoteOp::PutSignal { to: DATA, from, len: INLINE_BYTES, signal: WORD, amo: add(1) };
@@ -55,7 +55,7 @@ fn signals_are_one_message_and_small_operations_share_them() {
         let fenced = || {
             for _ in 0..20_000 {
                 submit(RemoteOp::Put { to: DATA, from, len: 8 });
-                pe.proxy.fence(CHANNEL);
+                pe.proxy.fence(CONTEXT);
                 submit(INCREMENT);
             }
         };
@@ -93,7 +93,7 @@ fn a_stuck_target_pushes_back_and_loses_nothing() {
         mpi_barrier();
         // SAFETY: it has no local memory.
         let accepted =
-            |_: &u64| unsafe { pe.proxy.submit(CHANNEL, 1, &INCREMENT) }.unwrap().is_some();
+            |_: &u64| unsafe { pe.proxy.submit(CONTEXT, 1, &INCREMENT) }.unwrap().is_some();
         let ahead = (0..TOTAL).take_while(accepted).count() as u64;
         assert!(ahead > 0 && 16 * ahead < 600 << 10, "{ahead} commands were taken");
         let report = pe.proxy.outstanding();
@@ -101,6 +101,6 @@ fn a_stuck_target_pushes_back_and_loses_nothing() {
         std::thread::sleep(Duration::from_secs(1));
         mpi_barrier();
         // SAFETY: as above.
-        (ahead..TOTAL).for_each(|_| drop(unsafe { pe.submit(CHANNEL, 1, INCREMENT) }));
+        (ahead..TOTAL).for_each(|_| drop(unsafe { pe.submit(CONTEXT, 1, INCREMENT) }));
     });
 }

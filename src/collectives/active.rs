@@ -69,7 +69,7 @@ impl<'r> Group<'r> {
     #[track_caller]
     fn and_over_tree(&self, members: &Members, rank: usize, mine: &mut Message) -> Result<()> {
         let (inbox, set) = (&self.teams.set_inbox, mine.set);
-        let ctx = Context { ep: self.ep, channel: &self.teams.world.channel };
+        let ctx = Context { ep: self.ep, tracker: &self.teams.world.tracker };
         let absorb = |mine: &mut Message, pe| {
             let theirs = inbox.receive(self.ep, set, pe);
             mine.keep &= theirs.keep;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::area::{DEPARTED, stamps, word};
 use crate::bootstrap::hash;
-use crate::endpoint::{ChannelTracker, Endpoint, MAX_TEAMS};
+use crate::endpoint::{ContextTracker, Endpoint, MAX_TEAMS};
 
 /// How many slots there are for groups, the library's own included.
 pub const TEAM_SLOTS: usize = MAX_TEAMS;
@@ -134,8 +134,8 @@ fn members(bits: &SlotBits) -> impl Iterator<Item = usize> {
 
 #[track_caller]
 fn complete_departures(ep: &Endpoint) -> Result<()> {
-    for channel in ChannelTracker::of_teams().filter(|_| ep.proxy.is_active()) {
-        let ticket = ep.proxy.quiet(Some(channel), None)?;
+    for id in ContextTracker::of_teams().filter(|_| ep.proxy.is_active()) {
+        let ticket = ep.proxy.quiet(Some(id), None)?;
         ep.complete(&ticket, || "other nodes to learn of the teams that it has destroyed".into());
     }
     Ok(())

@@ -16,7 +16,7 @@ use super::members::{Levels, Members, Plan};
 use super::set_cache::SetCache;
 use super::set_inbox::SetInbox;
 use super::slots::Slots;
-use crate::endpoint::{CONTROL_SEGMENT, ChannelTracker, Endpoint};
+use crate::endpoint::{CONTROL_SEGMENT, ContextTracker, Endpoint};
 use crate::rma::{Completion, Context, Place};
 
 /// The active sets that a PE keeps take at most one slot in this many.
@@ -36,7 +36,7 @@ pub(super) struct GroupState {
     pub(super) last: AtomicU64,
     /// Which way the next `Collective::alternating_rotation` goes.
     pub(super) backwards: AtomicBool,
-    pub(super) channel: ChannelTracker,
+    pub(super) tracker: ContextTracker,
 }
 
 impl GroupState {
@@ -58,7 +58,7 @@ impl GroupState {
             areas,
             last: 0.into(),
             backwards: false.into(),
-            channel: ChannelTracker::of_team(slot),
+            tracker: ContextTracker::of_team(slot),
         }
     }
 
@@ -89,8 +89,8 @@ impl GroupState {
                 word(area + DEPARTED).fetch_add(departures, Release);
             }
         }
-        // The channel keeps the notice behind the group's messages.
-        let ctx = Context { ep, channel: &self.channel };
+        // The context keeps the notice behind the group's messages.
+        let ctx = Context { ep, tracker: &self.tracker };
         let at = |offset| Place::at(ep, self.area.after(offset));
         let count = (at(DEPARTED), Amo::new(AtomicOp::Add, Width::Eight, departures));
         for partner in self.partners().filter(|_| !ep.has_ended()) {

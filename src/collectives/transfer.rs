@@ -41,7 +41,7 @@ impl Collective<'_> {
     }
 
     fn context(&self) -> Context<'_> {
-        Context { ep: self.ep, channel: &self.state.channel }
+        Context { ep: self.ep, tracker: &self.state.tracker }
     }
 
     /// Waits for the transfers that have been started. Every round does.

@@ -1,9 +1,9 @@
 //! A PE's endpoint: what it needs in order to reach the other PEs and to wait for them.
 //!
-//! That is the table of segments, the proxy and its channels, the node's control segment, the
+//! That is the table of segments, the proxy and its contexts, the node's control segment, the
 //! monitor, and the GPU once it is open. Remote memory access, collectives and heaps are built on it.
 
-mod channels;
+mod context_ids;
 mod control;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
@@ -22,8 +22,8 @@ use oxshmem_core::{Error, ErrorKind, Result, error};
 use oxshmem_proxy::{Config, Network, Proxy};
 use parking_lot::Mutex;
 
-pub(crate) use channels::ChannelTracker;
-use channels::Channels;
+use context_ids::ContextIds;
+pub(crate) use context_ids::ContextTracker;
 pub use control::{CONTROL_SEGMENT, ControlSegment, MAX_TEAMS};
 #[cfg(feature = "gpu")]
 use gpu::RawGpu;
@@ -58,9 +58,9 @@ pub struct Endpoint {
     pub node: Node,
     /// The environment variables, as read at the start.
     pub settings: Settings,
-    pub(crate) channels: Channels,
-    /// The channel of the library's own operations.
-    pub(crate) channel: ChannelTracker,
+    pub(crate) context_ids: ContextIds,
+    /// The context of the library's own operations.
+    pub(crate) tracker: ContextTracker,
     /// Whether reports show the Rust source line at which a wait was called.
     pub(crate) shows_source_lines: bool,
     /// How often a wait polls before it yields: once if PEs share cores.
@@ -121,8 +121,8 @@ impl Endpoint {
             proxy,
             observed: monitor.traffic.is_some(),
             monitor,
-            channels: Channels::new(),
-            channel: ChannelTracker::of_runtime(),
+            context_ids: ContextIds::new(),
+            tracker: ContextTracker::of_runtime(),
             shows_source_lines: true,
             spins: AtomicU32::new(1),
             ended: AtomicBool::new(false),

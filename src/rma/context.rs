@@ -12,7 +12,7 @@ use oxshmem_core::segment::Addr;
 use oxshmem_proxy::{Local, RemoteOp, Ticket};
 
 use super::route::{Place, by_mapping};
-use crate::endpoint::{ChannelTracker, Endpoint};
+use crate::endpoint::{ContextTracker, Endpoint};
 use crate::monitor::Traffic;
 
 /// When a call returns.
@@ -31,7 +31,7 @@ pub enum Completion {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub(crate) ep: &'a Endpoint,
-    pub(crate) channel: &'a ChannelTracker,
+    pub(crate) tracker: &'a ContextTracker,
 }
 
 #[allow(clippy::missing_safety_doc, reason = "the type states the one contract")]
@@ -246,7 +246,7 @@ impl Context<'_> {
         pes.iter().try_for_each(|pe| self.ep.check_pe(*pe))?;
         atomic::fence(Ordering::SeqCst);
         if !self.is_clean() {
-            let ticket = self.ep.proxy.quiet(Some(self.channel.id), Some(pes))?;
+            let ticket = self.ep.proxy.quiet(Some(self.tracker.id), Some(pes))?;
             self.ep.complete(&ticket, || format!("a quiet of PEs {pes:?}"));
         }
         Ok(())
@@ -255,28 +255,28 @@ impl Context<'_> {
     /// Whether nothing on this context is outstanding in the proxy.
     #[inline(always)]
     fn is_clean(self) -> bool {
-        !self.channel.dirty.load(Ordering::Acquire)
-            && self.channel.quieting.load(Ordering::Acquire) == 0
+        !self.tracker.dirty.load(Ordering::Acquire)
+            && self.tracker.quieting.load(Ordering::Acquire) == 0
     }
 
     #[inline(never)]
     #[track_caller]
     fn fence_proxy(self) -> Result<()> {
-        if self.channel.proxied_on_node.load(Ordering::Relaxed) {
+        if self.tracker.proxied_on_node.load(Ordering::Relaxed) {
             return self.quiet_proxy();
         }
-        self.ep.proxy.fence(self.channel.id);
+        self.ep.proxy.fence(self.tracker.id);
         Ok(())
     }
 
     #[inline(never)]
     #[track_caller]
     fn quiet_proxy(self) -> Result<()> {
-        self.channel.quieting.fetch_add(1, Ordering::AcqRel);
-        self.channel.dirty.swap(false, Ordering::AcqRel);
-        let ticket = self.ep.proxy.quiet(Some(self.channel.id), None);
+        self.tracker.quieting.fetch_add(1, Ordering::AcqRel);
+        self.tracker.dirty.swap(false, Ordering::AcqRel);
+        let ticket = self.ep.proxy.quiet(Some(self.tracker.id), None);
         let done = ticket.map(|ticket| self.ep.complete(&ticket, || "a quiet".into()));
-        self.channel.quieting.fetch_sub(1, Ordering::Release);
+        self.tracker.quieting.fetch_sub(1, Ordering::Release);
         done
     }
 
@@ -337,11 +337,11 @@ impl Context<'_> {
             if is_plain && self.ep.segments.need_job_check() && self.try_mapped(&{ *op }, pe) {
                 return Ok(());
             }
-            if !is_plain || !self.ep.proxy.append(self.channel.id, pe, op) {
+            if !is_plain || !self.ep.proxy.append(self.tracker.id, pe, op) {
                 return self.submit(owner, pe, &{ *op }, when);
             }
         }
-        self.channel.dirty.store(true, Ordering::Release);
+        self.tracker.dirty.store(true, Ordering::Release);
         Ok(())
     }
 
@@ -384,17 +384,17 @@ impl Context<'_> {
     #[inline(always)]
     #[track_caller]
     unsafe fn by_proxy(self, pe: usize, op: &RemoteOp, when: Completion) -> Result<()> {
-        let Self { ep, channel } = self;
+        let Self { ep, tracker } = self;
         // SAFETY: the caller keeps the local memory valid until the ticket or a quiet is done.
-        let submit = || unsafe { ep.proxy.submit(channel.id, pe, op) }.transpose();
+        let submit = || unsafe { ep.proxy.submit(tracker.id, pe, op) }.transpose();
         let ticket: Ticket = match submit() {
             Some(ticket) => ticket,
             None => ep.wait_for(submit, || format!("room to send {}", describe(op, pe))),
         }?;
         if ep.placement.is_near(pe) {
-            channel.proxied_on_node.store(true, Ordering::Relaxed);
+            tracker.proxied_on_node.store(true, Ordering::Relaxed);
         }
-        channel.dirty.store(true, Ordering::Release);
+        tracker.dirty.store(true, Ordering::Release);
         if when == Completion::Blocking {
             ep.complete(&ticket, || describe(op, pe));
         }
@@ -422,8 +422,8 @@ impl Context<'_> {
         };
         // The library's own traffic is not recorded: that of collectives, and a view's access to
         // this PE's copy.
-        let is_local = pe == self.ep.me() && std::ptr::eq(self.channel, &self.ep.channel);
-        if !is_local && !self.channel.belongs_to_a_team() {
+        let is_local = pe == self.ep.me() && std::ptr::eq(self.tracker, &self.ep.tracker);
+        if !is_local && !self.tracker.belongs_to_a_team() {
             traffic.operation(op, pe, proxied, start);
         }
         Ok(())
@@ -432,7 +432,7 @@ impl Context<'_> {
     /// The library's own context, on which operations keep their order.
     #[inline]
     pub(crate) fn ordered(ep: &Endpoint) -> Context<'_> {
-        Context { ep, channel: &ep.channel }
+        Context { ep, tracker: &ep.tracker }
     }
 }
 

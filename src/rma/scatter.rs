@@ -84,8 +84,8 @@ impl Context<'_> {
         loop {
             if !self.ep.observed {
                 left = &left
-                    [self.ep.proxy.append_updates(self.channel.id, (op, width), segment, left)..];
-                self.channel.dirty.store(true, Ordering::Release);
+                    [self.ep.proxy.append_updates(self.tracker.id, (op, width), segment, left)..];
+                self.tracker.dirty.store(true, Ordering::Release);
             }
             // The next update found no open batch. Sent alone, it opens one for those after it.
             let [Update { offset, operand, pe }, ref rest @ ..] = *left else { return Ok(()) };

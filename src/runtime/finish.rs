@@ -7,7 +7,7 @@ use oxshmem_core::{Result, error};
 
 use super::Runtime;
 use crate::collectives::{CallKind, Tag};
-use crate::endpoint::{ChannelTracker, Origin};
+use crate::endpoint::{ContextTracker, Origin};
 use crate::monitor::{Leaving, MonitorThread};
 
 impl Runtime {
@@ -53,7 +53,7 @@ impl Runtime {
         self.drain_gpu()?;
         // Other threads may still be issuing operations. The barrier completes those that have
         // started, and later ones get an error.
-        self.proxy.admit_only(ChannelTracker::of_team(self.world().slot()).id);
+        self.proxy.admit_only(ContextTracker::of_team(self.world().slot()).id);
         self.world().barrier_as(Tag::new(CallKind::Finish, 0, 0))
     }
 }

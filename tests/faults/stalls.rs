@@ -166,7 +166,7 @@ fn a_report_shows_what_the_proxy_has_outstanding() {
                 outcome.assert_failed_with(&[
                     "for an atomic Add at",
                     "PE 1 does not answer: it is on another node",
-                    "PE 0: to PE 1 on channel",
+                    "PE 0: to PE 1 on context",
                 ]);
             },
         );

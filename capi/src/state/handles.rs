@@ -94,7 +94,7 @@ impl<T> Handles<T> {
         } else {
             free.others.push(index)
         }
-        // The drop may wait. It also frees a slot or a channel, whose next user needs an index.
+        // The drop may wait. It also frees a slot or a context id, whose next user needs an index.
         drop(free);
         drop(entry);
     }

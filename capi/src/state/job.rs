@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use oxshmem::Result;
 use oxshmem::sys::{CONTROL_SEGMENT, Mapping, Runtime, Segment, TEAM_SLOTS};
-use oxshmem_proxy::MAX_CHANNELS;
+use oxshmem_proxy::MAX_CONTEXTS;
 
 use super::context::{Ctx, DEFAULT};
 use super::handles::Handles;
@@ -58,7 +58,7 @@ impl Job {
             teams.insert(Team::new(group, 0), true);
         }
         let ranges = FirstRanges::new(rt, variables);
-        let contexts = Handles::new(DEFAULT + 1..shortcut::CONTEXTS, MAX_CHANNELS);
+        let contexts = Handles::new(DEFAULT + 1..shortcut::CONTEXTS, MAX_CONTEXTS);
         let job = Self {
             ranges,
             default,

@@ -91,8 +91,8 @@ impl<'a> Kernels<'a> {
         }))
     }
 
-    /// How many channels of messages of this size a kernel can serve. It is a power of two.
-    pub fn channels(&self, words: usize) -> usize {
+    /// How many links of messages of this size a kernel can serve. It is a power of two.
+    pub fn links(&self, words: usize) -> usize {
         if words == 1 { self.blocks * THREADS } else { self.blocks }
     }
 
@@ -104,8 +104,8 @@ impl<'a> Kernels<'a> {
         (to, back): (&Arrays<'_, impl Memory>, &Arrays<'_, impl Memory>),
         timeout: Duration,
     ) -> Result<Outcome> {
-        let Exchange { order, words, channels, first_round, rounds, .. } = *exchange;
-        assert!(exchange.data(channels) <= DATA_WORDS && channels.is_power_of_two());
+        let Exchange { order, words, links, first_round, rounds, .. } = *exchange;
+        assert!(exchange.data(links) <= DATA_WORDS && links.is_power_of_two());
         let arguments = Arguments {
             data: to.data.view(exchange.offset..).as_ptr(),
             flags: if order == Order::Signal { to.signals.as_ptr() } else { to.flags.as_ptr() },
@@ -123,16 +123,16 @@ impl<'a> Kernels<'a> {
         let grid = match words {
             // Waves are spread over the multiprocessors, so that each polls as fast as it can.
             1 => {
-                let threads = (channels / self.blocks).max(32).min(channels);
-                Grid::new((channels / threads) as u32, threads as u32)
+                let threads = (links / self.blocks).max(32).min(links);
+                Grid::new((links / threads) as u32, threads as u32)
             }
-            _ => Grid::new(channels as u32, THREADS as u32),
+            _ => Grid::new(links as u32, THREADS as u32),
         };
         let stress = exchange.stress.map(|seed| self.stress.pattern(seed, self.blocks / 2));
         let stress = stress.transpose()?.flatten();
         self.outcome.view(..).copy_from(&[Outcome::default()])?;
         let kernel = if sends { &self.send } else { &self.receive };
-        // SAFETY: these are the kernel's arguments, and the channels fit the arrays, which outlive it.
+        // SAFETY: these are the kernel's arguments, and the links fit the arrays, which outlive it.
         unsafe { kernel.launch(&self.stream, grid, (self.gpu.context(), arguments)) }?;
         if let Some(stress) = stress {
             // SAFETY: the array outlives the call.

@@ -19,12 +19,12 @@ pub struct Arrays<'job, M> {
 impl<'job, M: Memory> Arrays<'job, M> {
     /// Collective.
     pub fn new(heap: Heap<'_, 'job, M>) -> Result<Self> {
-        let channels = DATA_WORDS / LINE_WORDS;
+        let links = DATA_WORDS / LINE_WORDS;
         Ok(Self {
             data: heap.alloc(2 * DATA_WORDS)?,
-            flags: heap.alloc(channels)?,
-            signals: heap.atomics(channels)?,
-            acks: heap.atomics(channels)?,
+            flags: heap.alloc(links)?,
+            signals: heap.atomics(links)?,
+            acks: heap.atomics(links)?,
             integers: heap.atomics(Update::ALL.len())?,
             float: heap.atomics(1)?,
         })

@@ -18,7 +18,7 @@ impl<'a> Kernels<'a> {
         Ok(Err("this build has no GPU support: build with `--features gpu`".into()))
     }
 
-    pub fn channels(&self, _: usize) -> usize {
+    pub fn links(&self, _: usize) -> usize {
         match self.never {}
     }
 

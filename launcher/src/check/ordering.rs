@@ -91,9 +91,9 @@ impl Test {
             Order::ThirdPe => ((to + 1 + further) % pes, further * DATA_WORDS),
             _ => (to, 0),
         };
-        let most = self.most_channels(tester);
-        let (mut channels, mut rounds, mut messages) = (most.min(2), 2, 0);
-        // Once the growth has ended: the number of channels that it reached, and the trials since.
+        let most = self.most_links(tester);
+        let (mut links, mut rounds, mut messages) = (most.min(2), 2, 0);
+        // Once the growth has ended: the number of links that it reached, and the trials since.
         let (mut reached, mut trials) = (None, 0);
         let (failed, timed_out) = loop {
             tester.watchdog.step(&doing);
@@ -102,22 +102,13 @@ impl Test {
             // Each PE has its own load, and the first is the lightest.
             let stress =
                 reached.map(|_| if trials == 0 { 0 } else { first_round << 20 | pe as u64 });
-            let exchange = Exchange {
-                order,
-                words,
-                channels,
-                first_round,
-                rounds,
-                peer,
-                holder,
-                offset,
-                stress,
-            };
+            let exchange =
+                Exchange { order, words, links, first_round, rounds, peer, holder, offset, stress };
             let outcome = pair.map(|_| self.exchange(tester, &exchange, pe == from)).transpose()?;
-            messages += channels as u64 * rounds;
+            messages += links as u64 * rounds;
             let failure =
                 outcome.and_then(|outcome| judge(outcome, &exchange, pe == from, tester.timeout));
-            let growth = if channels < most { 8.min(most / channels) } else { 2 };
+            let growth = if links < most { 8.min(most / links) } else { 2 };
             let mut ends = [
                 failure.is_some(),
                 outcome.is_some_and(|outcome| outcome.timed_out != 0),
@@ -137,13 +128,13 @@ impl Test {
             }
             tester.world.reduce_in_place(Op::Max, &mut ends)?;
             match (ends, reached) {
-                ([0, 0, 0], None) if channels < most => channels *= growth,
+                ([0, 0, 0], None) if links < most => links *= growth,
                 ([0, 0, 0], None) => rounds *= 2,
                 ([0, 0, _], None) if self.is_stressed() => {
-                    (reached, rounds) = (Some(channels), rounds.min(STRESSED_ROUNDS));
+                    (reached, rounds) = (Some(links), rounds.min(STRESSED_ROUNDS));
                 }
                 ([0, 0, 0], Some(reached)) => {
-                    channels = reached >> (hash(first_round) % u64::from(reached.ilog2() + 1));
+                    links = reached >> (hash(first_round) % u64::from(reached.ilog2() + 1));
                     trials += 1;
                 }
                 ([_, timed_out, _], _) => break (failed, timed_out != 0),
@@ -164,14 +155,14 @@ impl Test {
         Ok(!timed_out)
     }
 
-    fn most_channels(self, tester: &Tester<'_>) -> usize {
+    fn most_links(self, tester: &Tester<'_>) -> usize {
         match (&tester.kernels, self.heap, self.issuer) {
             // The library shares a long copy among all multiprocessors only if the kernel is small.
             _ if self.words == SIZES[2] => 1,
             (Some(kernels), Heap::Gpu, Issuer::Kernel) => {
-                kernels.channels(self.words).min(DATA_WORDS / self.words.max(LINE_WORDS))
+                kernels.links(self.words).min(DATA_WORDS / self.words.max(LINE_WORDS))
             }
-            // A host serves its channels in turn, and would come late to the flags of many.
+            // A host serves its links in turn, and would come late to the flags of many.
             _ => 2,
         }
     }
@@ -212,7 +203,7 @@ fn judge(
         } else {
             ""
         };
-        let words = exchange.rounds * (exchange.channels * exchange.words) as u64;
+        let words = exchange.rounds * (exchange.links * exchange.words) as u64;
         Some((format!("{expected:#x}"), format!("{seen:#x}{age} ({wrong} of {words} words wrong)")))
     } else if timed_out != 0 {
         let awaited = if sends { "an acknowledgement" } else { "a flag" };
@@ -228,8 +219,8 @@ fn send(tester: &Tester<'_>, exchange: &Exchange, to: &Arrays<'_, impl Memory>) 
     let (Exchange { order, words, peer, holder, offset, .. }, ctx) = (*exchange, &tester.ctx);
     let (mut outcome, mut source) = (Outcome::default(), vec![0; words]);
     for round in exchange.rounds() {
-        for channel in 0..exchange.channels {
-            let (at, flag) = (exchange.data(channel), exchange.flag(channel));
+        for link in 0..exchange.links {
+            let (at, flag) = (exchange.data(link), exchange.flag(link));
             source.iter_mut().zip(at..).for_each(|(word, index)| *word = stamp(round, index));
             let data = to.data.view(offset + at..offset + at + words);
             match order {
@@ -249,8 +240,8 @@ fn send(tester: &Tester<'_>, exchange: &Exchange, to: &Arrays<'_, impl Memory>) 
                 }
             }
         }
-        for channel in 0..exchange.channels {
-            let ack = tester.host.acks.at(exchange.flag(channel));
+        for link in 0..exchange.links {
+            let ack = tester.host.acks.at(exchange.flag(link));
             if !tester.arrives(|| ack.test(Cmp::Ge, round))? {
                 return Ok(Outcome { timed_out: round, ..outcome });
             }
@@ -270,8 +261,8 @@ fn receive(
     let (mut outcome, mut fetched) = (Outcome::default(), vec![0; words]);
     let (host, flags) = (&tester.host, tester.host.flags.view(..));
     for round in exchange.rounds() {
-        for channel in 0..exchange.channels {
-            let (at, flag) = (exchange.data(channel), exchange.flag(channel));
+        for link in 0..exchange.links {
+            let (at, flag) = (exchange.data(link), exchange.flag(link));
             let data = host.data.view(offset + at..offset + at + words);
             // Only one of the two reaches this round. The test also drives the proxy.
             let signal = host.signals.at(flag);

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 /// The words of a cache line, on any processor that we know.
 pub const LINE_WORDS: usize = 16;
-/// The most data that the channels of one pair hold together.
+/// The most data that the links of one pair hold together.
 pub const DATA_WORDS: usize = 1 << 18;
 /// The sizes of a message in words: a store, a copy by the caller, and one by a copy engine.
 pub const SIZES: [usize; 3] = [1, 2 << 10, 128 << 10];
@@ -76,19 +76,19 @@ impl Update {
     }
 }
 
-/// Rounds of messages between two PEs. In a round, each channel carries data, then a flag, and then an
+/// Rounds of messages between two PEs. In a round, each link carries data, then a flag, and then an
 /// acknowledgement back. Round numbers never repeat in a job, so nothing needs clearing.
 #[derive(Clone, Copy)]
 pub struct Exchange {
     pub order: Order,
     /// The size of a message.
     pub words: usize,
-    pub channels: usize,
+    pub links: usize,
     pub first_round: u64,
     pub rounds: u64,
     /// The other end.
     pub peer: usize,
-    /// The PE that the data is put to, and where in its array the channels start.
+    /// The PE that the data is put to, and where in its array the links start.
     pub holder: usize,
     pub offset: usize,
     /// The seed of the load that this end puts on its GPU meanwhile.
@@ -97,14 +97,14 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Where a channel's data starts, after `offset`.
-    pub fn data(&self, channel: usize) -> usize {
-        channel * self.words.max(LINE_WORDS)
+    /// Where a link's data starts, after `offset`.
+    pub fn data(&self, link: usize) -> usize {
+        link * self.words.max(LINE_WORDS)
     }
 
-    /// The index of a channel's flag, and of its acknowledgement.
-    pub fn flag(&self, channel: usize) -> usize {
-        if self.words == 1 { channel } else { channel * LINE_WORDS }
+    /// The index of a link's flag, and of its acknowledgement.
+    pub fn flag(&self, link: usize) -> usize {
+        if self.words == 1 { link } else { link * LINE_WORDS }
     }
 
     pub fn rounds(&self) -> std::ops::Range<u64> {

@@ -15,7 +15,7 @@ use super::state::{Engine, Progress};
 use crate::protocol::wire::{
     Action, Command, MessageHeader, MessageKind, Writer, decode, take_updates, take_word_puts,
 };
-use crate::protocol::{Channel, INLINE_BYTES, Local, RemoteOp};
+use crate::protocol::{ContextId, INLINE_BYTES, Local, RemoteOp};
 use crate::transport::{Buffers, Envelope, Transport, Transports};
 
 const SEGMENT_BYTES: usize = 4096;
@@ -133,8 +133,12 @@ fn sizes(command: &Command<'_>) -> (usize, usize) {
 
 fn request(commands: &[Command<'_>]) -> Vec<u8> {
     let fetched = commands.iter().map(|command| sizes(command).1).sum();
-    let header =
-        MessageHeader { kind: MessageKind::WantsReply, channel: Channel(3), fetched, position: 1 };
+    let header = MessageHeader {
+        kind: MessageKind::WantsReply,
+        context: ContextId(3),
+        fetched,
+        position: 1,
+    };
     let mut message = header.encode().to_vec();
     let mut writer = Writer(&mut message);
     for &Command { at, action, unordered } in commands {
@@ -256,7 +260,7 @@ fn the_short_cut_for_updates_takes_only_what_the_decoder_would_accept() {
 #[test]
 fn a_reply_to_nothing_is_refused() {
     let reply =
-        MessageHeader { kind: MessageKind::Reply, channel: Channel(0), fetched: 0, position: 1 };
+        MessageHeader { kind: MessageKind::Reply, context: ContextId(0), fetched: 0, position: 1 };
     assert_eq!(serve(&reply.encode()).unwrap_err().kind(), ErrorKind::Transport);
 }
 
@@ -267,7 +271,7 @@ fn a_reply_fills_whole_fetches_in_order_or_is_refused() {
     for_all((vec(1..SLOT, 1..5), error(), error(), error()), |(lens, late, longer, stated)| {
         let mut slots = vec![[GUARD; SLOT]; lens.len()];
         let mut transports = Peer(0, MessageKind::WantsReply).into_transports();
-        let mut flow = Outbound::new(1, Channel(0));
+        let mut flow = Outbound::new(1, ContextId(0));
         assert!(flow.reopen(&mut transports).unwrap());
         for (slot, &len) in slots.iter_mut().zip(&lens) {
             let get = RemoteOp::Get { to: Local::host(slot.as_mut_ptr()), from: Addr(0), len };
@@ -279,7 +283,7 @@ fn a_reply_fills_whole_fetches_in_order_or_is_refused() {
         let body = &DATA[..lens.iter().sum::<usize>().saturating_add_signed(longer)];
         let header = MessageHeader {
             kind: MessageKind::Reply,
-            channel: Channel(0),
+            context: ContextId(0),
             fetched: body.len().saturating_add_signed(stated),
             position: flow.all_messages().saturating_add_signed(late as i64),
         };

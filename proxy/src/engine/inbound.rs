@@ -1,4 +1,4 @@
-//! The target's end of a flow, which is one channel's operations from one PE: it checks each
+//! The target's end of a flow, which is one context's operations from one PE: it checks each
 //! command against the segments, executes it, and replies.
 
 use std::collections::VecDeque;
@@ -10,14 +10,14 @@ use oxshmem_core::{Result, error};
 
 use crate::host_memory;
 use crate::protocol::wire::{self, Action, Command, MessageHeader, MessageKind, UNIT, malformed};
-use crate::protocol::{Channel, Local};
+use crate::protocol::{ContextId, Local};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::Envelope;
 
 /// A flow from another PE. It exists only while it has unfinished work.
 pub struct Inbound {
     pub pe: usize,
-    pub channel: Channel,
+    pub context: ContextId,
     pub pipeline: Pipeline,
     /// Replies not yet sent, each with the count of steps that must be done first. Steps write
     /// fetched bytes into them, so they are never resized.
@@ -59,8 +59,8 @@ unsafe fn update(base: *mut u8, op: AtomicOp, run: impl Iterator<Item = (usize, 
 }
 
 impl Inbound {
-    pub fn new(pe: usize, channel: Channel) -> Self {
-        Self { pe, channel, pipeline: Pipeline::default(), replies: VecDeque::new() }
+    pub fn new(pe: usize, context: ContextId) -> Self {
+        Self { pe, context, pipeline: Pipeline::default(), replies: VecDeque::new() }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -92,7 +92,7 @@ impl Inbound {
         let mine = |found: Result<Option<Local>>| {
             found?.ok_or_else(|| error!(OutOfBounds, "PE {me} holds no copy of that segment"))
         };
-        let (pipeline, pe, ch) = (&mut self.pipeline, self.pe, self.channel);
+        let (pipeline, pe, ctx) = (&mut self.pipeline, self.pe, self.context);
         while !body.is_empty() {
             let Command { at, action, unordered } = wire::decode(&mut body)?;
             let place = |len| mine(locate(segments, at, len, me));
@@ -132,12 +132,12 @@ impl Inbound {
                     }
                     Action::BulkPut(len) => {
                         let transfer =
-                            Transfer::Receive { to: place(len)?, from: Envelope::puts(pe, ch) };
+                            Transfer::Receive { to: place(len)?, from: Envelope::puts(pe, ctx) };
                         pipeline.transfer(transfer, len, unordered);
                     }
                     Action::BulkGet(len) => {
                         let transfer =
-                            Transfer::Send { to: Envelope::gets(pe, ch), from: place(len)? };
+                            Transfer::Send { to: Envelope::gets(pe, ctx), from: place(len)? };
                         pipeline.transfer(transfer, len, unordered);
                     }
                 }

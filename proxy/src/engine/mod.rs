@@ -1,7 +1,7 @@
 //! The progress engine: batches this PE's operations into messages, tracks their completion, and
 //! executes the operations that other PEs send.
 //!
-//! The operations of one channel on one target PE are a *flow*, and take effect in order.
+//! The operations of one context on one target PE are a *flow*, and take effect in order.
 //! `outbound.rs` is a flow's origin and `inbound.rs` its target. `state.rs` holds all flows and
 //! polls them, and `submit.rs` adds operations to them. [`Proxy`] is all that behind a lock, with a
 //! thread to poll it.

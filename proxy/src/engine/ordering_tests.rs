@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use super::state::Engine;
 use super::ticket::Ticket;
 use crate::host_memory::{self, model};
-use crate::protocol::{Channel, INLINE_BYTES, Local, RemoteOp};
+use crate::protocol::{ContextId, INLINE_BYTES, Local, RemoteOp};
 use crate::transport::{Buffers, Envelope, Transport, Transports};
 
 const SMALL: usize = 8;
@@ -28,7 +28,7 @@ const BULK: usize = INLINE_BYTES + 8;
 const DATA: usize = 0;
 const FLAG: usize = BULK;
 const OTHER: usize = 2 * BULK;
-const CHANNEL: Channel = Channel(0);
+const CONTEXT: ContextId = ContextId(0);
 static ONES: [u64; BULK / 8] = [1; BULK / 8];
 
 /// What has been sent to one PE and not received. Loom does not see the lock around it.
@@ -126,13 +126,13 @@ impl Job {
             let transports = Transports { node: vec![me], shm, network, spare: Buffers::default() };
             Engine::new(me, 2, segments, transports)
         });
-        origin.relax(CHANNEL);
+        origin.relax(CONTEXT);
         Self { origin, target }
     }
 
     fn submit(&mut self, op: RemoteOp) -> &mut Self {
         // SAFETY: sources are static, and results outlive `quiet`.
-        let _ = unsafe { self.origin.submit(CHANNEL, 1, &op) }.unwrap().unwrap();
+        let _ = unsafe { self.origin.submit(CONTEXT, 1, &op) }.unwrap().unwrap();
         self
     }
 
@@ -154,12 +154,12 @@ impl Job {
     }
 
     fn fence(&mut self) -> &mut Self {
-        self.origin.fence(CHANNEL);
+        self.origin.fence(CONTEXT);
         self
     }
 
     fn start_quiet(&mut self) -> Ticket {
-        self.origin.quiet(Some(CHANNEL), None).unwrap()
+        self.origin.quiet(Some(CONTEXT), None).unwrap()
     }
 
     /// Drives both engines from this thread until everything is complete.

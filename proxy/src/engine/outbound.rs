@@ -1,4 +1,4 @@
-//! The origin's end of a flow, which is one channel's operations on one PE: it batches them into
+//! The origin's end of a flow, which is one context's operations on one PE: it batches them into
 //! messages, and counts what has completed.
 //!
 //! Credit bounds the target's memory. Each message advances the flow's *position* by what the
@@ -14,7 +14,7 @@ use oxshmem_core::segment::Addr;
 
 use super::ticket::Counter;
 use crate::protocol::wire::{MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed};
-use crate::protocol::{Channel, INLINE_BYTES, RemoteOp};
+use crate::protocol::{ContextId, INLINE_BYTES, RemoteOp};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::{Envelope, Transports};
 
@@ -25,7 +25,7 @@ const MESSAGE_COST: usize = 2 << 10;
 /// The most credit that a bulk transfer uses. Beyond this size MPI itself waits for the receiver.
 const BULK_COST: usize = 64 << 10;
 
-/// The kinds of operation that a relaxed channel may reorder, among consecutive ones of the same
+/// The kinds of operation that a relaxed context may reorder, among consecutive ones of the same
 /// kind with no fence between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Run {
@@ -62,7 +62,7 @@ pub struct Pipelines {
 
 pub struct Outbound {
     pub pe: usize,
-    pub channel: Channel,
+    pub context: ContextId,
     /// The request being filled. Empty if no batch is open.
     batch: Vec<u8>,
     /// The bytes that the batch fetches.
@@ -81,11 +81,11 @@ pub struct Outbound {
     /// Where fetched bytes go, in order.
     fetches: VecDeque<(*mut u8, usize)>,
     pub pipelines: Option<Box<Pipelines>>,
-    /// The kind of the last operation, and the channel's count of fences then. The next is
+    /// The kind of the last operation, and the context's count of fences then. The next is
     /// unordered if it has the same of both.
     pub run: Option<(Run, u64)>,
     /// Whether it is on the engine's lists `with_open_batch` and `transferring`, and on its
-    /// channel's `incomplete`.
+    /// context's `incomplete`.
     pub listed_open: bool,
     pub listed_transferring: bool,
     pub listed_incomplete: bool,
@@ -105,10 +105,10 @@ pub fn is_inline(op: &RemoteOp) -> bool {
 }
 
 impl Outbound {
-    pub fn new(pe: usize, channel: Channel) -> Self {
+    pub fn new(pe: usize, context: ContextId) -> Self {
         Self {
             pe,
-            channel,
+            context,
             batch: Vec::new(),
             fetched: 0,
             bulk_cost: 0,
@@ -279,7 +279,7 @@ impl Outbound {
             RemoteOp::Get { to, from, len } => {
                 writer.bulk_get(from, len, unordered);
                 let transfer =
-                    Transfer::Receive { to, from: Envelope::gets(self.pe, self.channel) };
+                    Transfer::Receive { to, from: Envelope::gets(self.pe, self.context) };
                 (Counter::Received, &mut pipelines.receiving, transfer, len)
             }
             RemoteOp::Put { to, from, len } | RemoteOp::PutSignal { to, from, len, .. } => {
@@ -287,7 +287,7 @@ impl Outbound {
                 if let RemoteOp::PutSignal { signal, amo, .. } = *op {
                     writer.atomic(signal, amo, false, false);
                 }
-                let transfer = Transfer::Send { to: Envelope::puts(self.pe, self.channel), from };
+                let transfer = Transfer::Send { to: Envelope::puts(self.pe, self.context), from };
                 (Counter::Sent, &mut pipelines.sending, transfer, len)
             }
             RemoteOp::Atomic { .. } => unreachable!("an atomic is always inline"),
@@ -315,7 +315,7 @@ impl Outbound {
         }
         let kind = if wants_reply { MessageKind::WantsReply } else { MessageKind::NoReply };
         let header =
-            MessageHeader { kind, channel: self.channel, fetched, position: self.position };
+            MessageHeader { kind, context: self.context, fetched, position: self.position };
         batch[..UNIT].copy_from_slice(&header.encode());
         transports.send(self.pe, batch)
     }

@@ -17,7 +17,7 @@ use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
 use super::ticket::Ticket;
-use crate::protocol::{Channel, RemoteOp, Update};
+use crate::protocol::{ContextId, RemoteOp, Update};
 use crate::transfer::{AttachedGpu, GpuMemory};
 use crate::transport::{Buffers, Connection, Domain, ShmTransport, Transports};
 
@@ -42,7 +42,7 @@ pub struct Config {
 
 /// Carries out the operations that are not a plain load or store, and serves those of other PEs.
 ///
-/// Operations of one channel on one PE take effect in order, unless the channel is
+/// Operations of one context on one PE take effect in order, unless the context is
 /// [relaxed](Proxy::relax). That is their order at the target: gets that are under way together fill
 /// local memory in any order.
 pub struct Proxy {
@@ -132,13 +132,18 @@ impl Proxy {
     ///
     /// # Safety
     /// The operation's local memory is valid until its ticket is done, or the proxy is gone.
-    pub unsafe fn submit(&self, ch: Channel, pe: usize, op: &RemoteOp) -> Result<Option<Ticket>> {
+    pub unsafe fn submit(
+        &self,
+        ctx: ContextId,
+        pe: usize,
+        op: &RemoteOp,
+    ) -> Result<Option<Ticket>> {
         let mut locked = self.shared.lock();
-        if locked.last_channel.is_some_and(|last| last != ch) {
+        if locked.last_context.is_some_and(|last| last != ctx) {
             return Err(error!(Ended, "the job has ended"));
         }
         // SAFETY: the caller's promise.
-        let submitted = unsafe { locked.engine.submit(ch, pe, op) }
+        let submitted = unsafe { locked.engine.submit(ctx, pe, op) }
             .and_then(|ticket| locked.engine.send_if_isolated().map(|()| ticket));
         drop(locked);
         submitted.inspect_err(|error| self.fail_if_broken(error))
@@ -150,11 +155,11 @@ impl Proxy {
     /// # Safety
     /// A put's source is readable.
     #[inline(always)]
-    pub unsafe fn append(&self, ch: Channel, pe: usize, op: &RemoteOp) -> bool {
+    pub unsafe fn append(&self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
         let small =
             matches!(op, RemoteOp::Put { len: ..=8, .. } | RemoteOp::Atomic { result: None, .. });
         // SAFETY: the caller's promise.
-        small && unsafe { self.shared.lock().engine.append(ch, pe, op) }
+        small && unsafe { self.shared.lock().engine.append(ctx, pe, op) }
     }
 
     /// [`append`](Self::append) for many atomics that do `op` and fetch nothing. It stops at the
@@ -162,12 +167,12 @@ impl Proxy {
     #[inline]
     pub fn append_updates(
         &self,
-        ch: Channel,
+        ctx: ContextId,
         op: (AtomicOp, Width),
         segment: u8,
         updates: &[Update],
     ) -> usize {
-        self.shared.lock().engine.append_updates(ch, op, segment, updates)
+        self.shared.lock().engine.append_updates(ctx, op, segment, updates)
     }
 
     /// Ends the job unless `error` is a bad argument, which changes nothing. A failure of the
@@ -186,28 +191,28 @@ impl Proxy {
     /// Lets consecutive puts, gets, or adds that fetch nothing take effect in any order among their
     /// own kind, up to each [`fence`](Self::fence). Transfers can then overlap, and a GPU can
     /// execute small operations in parallel.
-    pub fn relax(&self, ch: Channel) {
-        self.shared.lock().engine.relax(ch);
+    pub fn relax(&self, ctx: ContextId) {
+        self.shared.lock().engine.relax(ctx);
     }
 
-    /// Orders a relaxed channel's later operations after its earlier ones. It sends nothing.
-    pub fn fence(&self, ch: Channel) {
-        self.shared.lock().engine.fence(ch);
+    /// Orders a relaxed context's later operations after its earlier ones. It sends nothing.
+    pub fn fence(&self, ctx: ContextId) {
+        self.shared.lock().engine.fence(ctx);
     }
 
-    /// Sends the channel's open batches.
-    pub fn flush(&self, ch: Channel) {
-        let flushed = self.shared.lock().engine.flush(|channel| channel == ch);
+    /// Sends the context's open batches.
+    pub fn flush(&self, ctx: ContextId) {
+        let flushed = self.shared.lock().engine.flush(|context| context == ctx);
         if let Err(error) = flushed {
             self.shared.fail(error);
         }
     }
 
     /// A ticket that is done when all earlier operations are complete at both ends. `None` means every
-    /// PE, or every channel; the latter leaves out messages that touch only segment 0, or each barrier
+    /// PE, or every context; the latter leaves out messages that touch only segment 0, or each barrier
     /// would wait a round trip for the flags of the one before.
-    pub fn quiet(&self, ch: Option<Channel>, pes: Option<&[usize]>) -> Result<Ticket> {
-        let ticket = self.shared.lock().engine.quiet(ch, pes);
+    pub fn quiet(&self, ctx: Option<ContextId>, pes: Option<&[usize]>) -> Result<Ticket> {
+        let ticket = self.shared.lock().engine.quiet(ctx, pes);
         ticket.inspect_err(|error| self.fail_if_broken(error))
     }
 
@@ -230,9 +235,9 @@ impl Proxy {
         self.shared.poll(false).is_some_and(|progress| progress.served || progress.exchanged)
     }
 
-    /// Frees what a quiet channel holds, and makes it strictly ordered again. It may be reused.
-    pub fn release(&self, ch: Channel) {
-        self.shared.lock().engine.release(ch);
+    /// Frees what a quiet context holds, and makes it strictly ordered again. It may be reused.
+    pub fn release(&self, ctx: ContextId) {
+        self.shared.lock().engine.release(ctx);
     }
 
     /// Whether the transport registers host segments for RMA, which pins their pages.
@@ -303,10 +308,10 @@ impl Proxy {
         self.domain.as_ref().map_or("shared memory", |domain| domain.name())
     }
 
-    /// From now on [`submit`](Self::submit) gives [`ErrorKind::Ended`] on every channel but `last`,
+    /// From now on [`submit`](Self::submit) gives [`ErrorKind::Ended`] on every context but `last`,
     /// which carries the job's last barrier. So that barrier leaves nothing under way.
-    pub fn admit_only(&self, last: Channel) {
-        self.shared.lock().last_channel = Some(last);
+    pub fn admit_only(&self, last: ContextId) {
+        self.shared.lock().last_context = Some(last);
     }
 
     /// Ends the engine, after every PE has quieted and passed a last barrier. Collective if there is a

@@ -6,7 +6,7 @@ use oxshmem_core::segment::Addr;
 
 use super::state::Engine;
 use super::ticket::Ticket;
-use crate::protocol::{Channel, RemoteOp};
+use crate::protocol::{ContextId, RemoteOp};
 
 /// What a [`RequestSource`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ pub enum Activity {
 /// [`Proxy`](crate::Proxy).
 pub trait RequestSource: Send {
     /// Submits a bounded amount of what has arrived, and publishes what has completed. The batches
-    /// that it leaves open on kernels' channels are sent straight afterwards. An error ends the
+    /// that it leaves open on kernels' contexts are sent straight afterwards. An error ends the
     /// job.
     fn poll(&mut self, requests: &mut Submitter<'_>) -> Result<Activity>;
 
@@ -45,37 +45,37 @@ impl Submitter<'_> {
     #[inline(always)]
     pub unsafe fn submit(
         &mut self,
-        ch: Channel,
+        ctx: ContextId,
         pe: usize,
         op: &RemoteOp,
     ) -> Result<Option<Ticket>> {
         // SAFETY: the caller's promise is the engine's condition.
         unsafe {
-            if self.0.append(ch, pe, op) {
+            if self.0.append(ctx, pe, op) {
                 Ok(Some(Ticket::DONE))
             } else {
-                self.0.submit(ch, pe, op)
+                self.0.submit(ctx, pe, op)
             }
         }
     }
 
-    /// After a put on a relaxed channel, adds more puts of one word each, and gives how many it
+    /// After a put on a relaxed context, adds more puts of one word each, and gives how many it
     /// took. It stops at one outside `segment`, or when the batch is full: [`submit`](Self::submit)
     /// the rest.
     #[inline]
     pub fn put_words(
         &mut self,
-        ch: Channel,
+        ctx: ContextId,
         pe: usize,
         segment: u8,
         words: impl Iterator<Item = (Addr, u64)>,
     ) -> usize {
-        self.0.append_words(ch, pe, segment, words)
+        self.0.append_words(ctx, pe, segment, words)
     }
 
     /// See [`Proxy::quiet`](crate::Proxy::quiet).
-    pub fn quiet(&mut self, ch: Option<Channel>, pes: Option<&[usize]>) -> Result<Ticket> {
-        self.0.quiet(ch, pes)
+    pub fn quiet(&mut self, ctx: Option<ContextId>, pes: Option<&[usize]>) -> Result<Ticket> {
+        self.0.quiet(ctx, pes)
     }
 
     /// See [`Proxy::is_done`](crate::Proxy::is_done).
@@ -85,18 +85,18 @@ impl Submitter<'_> {
     }
 
     /// See [`Proxy::relax`](crate::Proxy::relax).
-    pub fn relax(&mut self, ch: Channel) {
-        self.0.relax(ch);
+    pub fn relax(&mut self, ctx: ContextId) {
+        self.0.relax(ctx);
     }
 
     /// See [`Proxy::fence`](crate::Proxy::fence).
     #[inline]
-    pub fn fence(&mut self, ch: Channel) {
-        self.0.fence(ch);
+    pub fn fence(&mut self, ctx: ContextId) {
+        self.0.fence(ctx);
     }
 
     /// See [`Proxy::release`](crate::Proxy::release).
-    pub fn release(&mut self, ch: Channel) {
-        self.0.release(ch);
+    pub fn release(&mut self, ctx: ContextId) {
+        self.0.release(ctx);
     }
 }

@@ -9,7 +9,7 @@ use oxshmem_core::{Error, Result};
 use super::lock::{EngineGuard, EngineLock};
 use super::request_source::{Activity, RequestSource, Submitter};
 use super::state::{Engine, Progress};
-use crate::protocol::Channel;
+use crate::protocol::ContextId;
 
 /// How long a stall report waits for the lock.
 const REPORT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -18,8 +18,8 @@ const REPORT_TIMEOUT: Duration = Duration::from_millis(200);
 pub struct Locked {
     pub engine: Engine,
     pub sources: Vec<Box<dyn RequestSource>>,
-    /// Once the job is ending, the one channel on which the program's threads may still submit.
-    pub last_channel: Option<Channel>,
+    /// Once the job is ending, the one context on which the program's threads may still submit.
+    pub last_context: Option<ContextId>,
 }
 
 impl Locked {
@@ -67,7 +67,7 @@ pub struct SharedEngine {
 impl SharedEngine {
     pub fn new(engine: Engine, fatal: Box<dyn Fn(Error) + Send + Sync>) -> Self {
         Self {
-            locked: EngineLock::new(Locked { engine, sources: Vec::new(), last_channel: None }),
+            locked: EngineLock::new(Locked { engine, sources: Vec::new(), last_context: None }),
             fatal,
             stop: AtomicBool::new(false),
             woken: AtomicBool::new(false),

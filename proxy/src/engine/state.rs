@@ -1,6 +1,6 @@
 //! The engine's state, which is every flow to and from this PE, and the poll that advances them.
 //!
-//! A flow is the operations of one channel on one target PE. Operations enter through `submit.rs`.
+//! A flow is the operations of one context on one target PE. Operations enter through `submit.rs`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use super::inbound::Inbound;
 use super::outbound::{CREDIT, Outbound};
 use super::ticket::{Counter, Threshold, Ticket};
 use crate::protocol::wire::{MessageHeader, MessageKind, malformed};
-use crate::protocol::{Channel, MAX_CHANNELS};
+use crate::protocol::{ContextId, MAX_CONTEXTS};
 use crate::transfer::Io;
 use crate::transport::{Registration, Transports};
 
 /// A poll takes one more message for each so many active flows.
 const FLOWS_PER_MESSAGE: usize = 16;
 
-/// One channel's flows, and its ordering.
+/// One context's flows, and its ordering.
 #[derive(Default)]
-pub struct ChannelState {
+pub struct ContextState {
     /// By PE, one more than the flow's index in [`Engine::outbound`], or 0 if there is none yet. It
     /// grows only as far as PEs are addressed.
     pub flows: Vec<u32>,
-    /// How many fences a relaxed channel has had. `None` if it orders every operation.
+    /// How many fences a relaxed context has had. `None` if it orders every operation.
     pub fences: Option<u64>,
     /// The indices of its flows that may have something that a quiet would wait for.
     pub incomplete: Vec<u32>,
@@ -57,14 +57,14 @@ pub struct Engine {
     /// By segment, its registration for RMA if it has one.
     pub registrations: Vec<Option<Arc<dyn Registration>>>,
     pub ended: bool,
-    pub channels: Vec<ChannelState>,
+    pub contexts: Vec<ContextState>,
     /// Every flow that this PE has used. None is removed, since tickets hold their indices.
     pub outbound: Vec<Outbound>,
     /// The indices of the flows that may have an open batch, so that a poll need not visit all.
     pub with_open_batch: Vec<u32>,
     /// The same for a pipeline that is not idle.
     pub transferring: Vec<u32>,
-    /// The channels that may have an incomplete flow.
+    /// The contexts that may have an incomplete flow.
     pub incomplete: Vec<u32>,
     /// The flows from other PEs that have unfinished work.
     inbound: Vec<Inbound>,
@@ -90,7 +90,7 @@ impl Engine {
             io: Io { transports, gpu: None },
             registrations: Vec::new(),
             ended: false,
-            channels: Vec::new(),
+            contexts: Vec::new(),
             outbound: Vec::new(),
             with_open_batch: Vec::new(),
             transferring: Vec::new(),
@@ -110,47 +110,47 @@ impl Engine {
 
     /// The index in `outbound` of the flow to `pe`, if it has been used.
     #[inline(always)]
-    pub fn find(&self, ch: Channel, pe: usize) -> Option<u32> {
-        self.channels.get(usize::from(ch.0))?.flows.get(pe)?.checked_sub(1)
+    pub fn find(&self, ctx: ContextId, pe: usize) -> Option<u32> {
+        self.contexts.get(usize::from(ctx.0))?.flows.get(pe)?.checked_sub(1)
     }
 
-    pub fn channel(&mut self, ch: Channel) -> &mut ChannelState {
-        let index = usize::from(ch.0);
-        if index >= self.channels.len() {
-            self.channels.resize_with(index + 1, ChannelState::default);
+    pub fn context(&mut self, ctx: ContextId) -> &mut ContextState {
+        let index = usize::from(ctx.0);
+        if index >= self.contexts.len() {
+            self.contexts.resize_with(index + 1, ContextState::default);
         }
-        &mut self.channels[index]
+        &mut self.contexts[index]
     }
 
-    pub fn relax(&mut self, ch: Channel) {
-        self.channel(ch).fences.get_or_insert(0);
+    pub fn relax(&mut self, ctx: ContextId) {
+        self.context(ctx).fences.get_or_insert(0);
     }
 
     #[inline]
-    pub fn fence(&mut self, ch: Channel) {
-        if let Some(ChannelState { fences: Some(fences), .. }) =
-            self.channels.get_mut(usize::from(ch.0))
+    pub fn fence(&mut self, ctx: ContextId) {
+        if let Some(ContextState { fences: Some(fences), .. }) =
+            self.contexts.get_mut(usize::from(ctx.0))
         {
             *fences += 1;
         }
     }
 
-    pub fn release(&mut self, ch: Channel) {
-        let Some(channel) = self.channels.get_mut(usize::from(ch.0)) else { return };
-        channel.fences = None;
-        for index in channel.flows.iter().filter_map(|index| index.checked_sub(1)) {
+    pub fn release(&mut self, ctx: ContextId) {
+        let Some(context) = self.contexts.get_mut(usize::from(ctx.0)) else { return };
+        context.fences = None;
+        for index in context.flows.iter().filter_map(|index| index.checked_sub(1)) {
             let flow = &mut self.outbound[index as usize];
             flow.run = None;
             flow.shrink();
         }
     }
 
-    /// Sends the open batches of the chosen channels, and gives whether there were any.
-    pub fn flush(&mut self, chosen: impl Fn(Channel) -> bool) -> Result<bool> {
+    /// Sends the open batches of the chosen contexts, and gives whether there were any.
+    pub fn flush(&mut self, chosen: impl Fn(ContextId) -> bool) -> Result<bool> {
         let mut sent = false;
         sweep(&mut self.with_open_batch, |&mut index| {
             let flow = &mut self.outbound[index as usize];
-            if chosen(flow.channel) {
+            if chosen(flow.context) {
                 sent |= flow.is_open();
                 flow.flush(&mut self.io.transports, false)?;
                 flow.listed_open = false;
@@ -160,9 +160,9 @@ impl Engine {
         Ok(sent)
     }
 
-    pub fn quiet(&mut self, ch: Option<Channel>, pes: Option<&[usize]>) -> Result<Ticket> {
+    pub fn quiet(&mut self, ctx: Option<ContextId>, pes: Option<&[usize]>) -> Result<Ticket> {
         self.check_running()?;
-        let Some(ch) = ch else {
+        let Some(ctx) = ctx else {
             return self.quiet_where(|flow, _| {
                 pes.is_none_or(|pes| pes.contains(&flow.pe)).then_some(flow.user_data_until)
             });
@@ -170,12 +170,12 @@ impl Engine {
         let mut ticket = Ticket::DONE;
         if let Some(pes) = pes {
             for pe in pes {
-                let Some(index) = self.find(ch, *pe) else { continue };
+                let Some(index) = self.find(ctx, *pe) else { continue };
                 let flow = &mut self.outbound[index as usize];
                 cover(&mut ticket, (index, flow.all_messages()), flow, &mut self.io.transports)?;
             }
         } else {
-            self.quiet_channel(ch.0.into(), &mut ticket, |flow, _| Some(flow.all_messages()))?;
+            self.quiet_context(ctx.0.into(), &mut ticket, |flow, _| Some(flow.all_messages()))?;
         }
         Ok(ticket)
     }
@@ -191,32 +191,32 @@ impl Engine {
         self.quiet_where(|flow, node| (!node.contains(&flow.pe)).then(|| flow.all_messages()))
     }
 
-    /// [`Engine::quiet_channel`] for every channel.
+    /// [`Engine::quiet_context`] for every context.
     fn quiet_where(
         &mut self,
         until: impl Fn(&Outbound, &[usize]) -> Option<u64>,
     ) -> Result<Ticket> {
-        let (mut ticket, mut channels) = (Ticket::DONE, std::mem::take(&mut self.incomplete));
-        let swept = sweep(&mut channels, |&mut ch| {
-            self.quiet_channel(ch as usize, &mut ticket, &until)?;
-            let channel = &mut self.channels[ch as usize];
-            channel.listed_incomplete = !channel.incomplete.is_empty();
-            Ok(channel.listed_incomplete)
+        let (mut ticket, mut contexts) = (Ticket::DONE, std::mem::take(&mut self.incomplete));
+        let swept = sweep(&mut contexts, |&mut ctx| {
+            self.quiet_context(ctx as usize, &mut ticket, &until)?;
+            let context = &mut self.contexts[ctx as usize];
+            context.listed_incomplete = !context.incomplete.is_empty();
+            Ok(context.listed_incomplete)
         });
-        self.incomplete = channels;
+        self.incomplete = contexts;
         swept.map(|()| ticket)
     }
 
-    /// Makes `ticket` cover each flow of a channel for which `until`, given the flow and this node's
+    /// Makes `ticket` cover each flow of a context for which `until`, given the flow and this node's
     /// PEs, gives a position.
-    fn quiet_channel(
+    fn quiet_context(
         &mut self,
-        ch: usize,
+        ctx: usize,
         ticket: &mut Ticket,
         until: impl Fn(&Outbound, &[usize]) -> Option<u64>,
     ) -> Result<()> {
-        let Some(channel) = self.channels.get_mut(ch) else { return Ok(()) };
-        sweep(&mut channel.incomplete, |&mut index| {
+        let Some(context) = self.contexts.get_mut(ctx) else { return Ok(()) };
+        sweep(&mut context.incomplete, |&mut index| {
             let flow = &mut self.outbound[index as usize];
             if let Some(position) = until(flow, &self.io.transports.node) {
                 cover(ticket, (index, position), flow, &mut self.io.transports)?;
@@ -236,13 +236,14 @@ impl Engine {
     }
 
     /// Does a bounded amount of everything that can be done without waiting. With `hold_batches`,
-    /// the batches of the host's channels stay open, since a thread may be filling them.
+    /// the batches of the host's contexts stay open, since a thread may be filling them.
     pub fn poll(&mut self, hold_batches: bool) -> Result<Progress> {
         let mut progress = Progress::default();
         if self.ended {
             return Ok(progress);
         }
-        progress.exchanged = self.flush(|ch| !hold_batches || usize::from(ch.0) >= MAX_CHANNELS)?;
+        progress.exchanged =
+            self.flush(|ctx| !hold_batches || usize::from(ctx.0) >= MAX_CONTEXTS)?;
         // Neighbours write to a mailbox only to reach a GPU, and reading it would touch its page.
         let has_gpu = self.io.gpu.is_some();
         // A poll visits every active flow, so with many of them it takes more messages for its cost.
@@ -294,15 +295,15 @@ impl Engine {
         if header.kind == MessageKind::Reply {
             progress.exchanged = true;
             let index = self
-                .find(header.channel, pe)
-                .ok_or_else(|| malformed("a reply on an unknown channel"))?;
+                .find(header.context, pe)
+                .ok_or_else(|| malformed("a reply on an unknown context"))?;
             return self.outbound[index as usize].acknowledge(header, body);
         }
         progress.served = true;
         let known =
-            self.inbound.iter().position(|flow| (flow.pe, flow.channel) == (pe, header.channel));
+            self.inbound.iter().position(|flow| (flow.pe, flow.context) == (pe, header.context));
         let index = known.unwrap_or_else(|| {
-            self.inbound.push(Inbound::new(pe, header.channel));
+            self.inbound.push(Inbound::new(pe, header.context));
             self.inbound.len() - 1
         });
         self.inbound[index].serve(&mut self.io, &self.segments, self.me, header, body)
@@ -311,7 +312,7 @@ impl Engine {
     /// One line for each thing that somebody may be waiting for.
     pub fn outstanding(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        let incomplete = self.channels.iter().flat_map(|channel| &channel.incomplete);
+        let incomplete = self.contexts.iter().flat_map(|context| &context.incomplete);
         for flow in incomplete.map(|index| &self.outbound[*index as usize]) {
             let mut line = String::new();
             if flow.awaits_reply() {
@@ -332,12 +333,12 @@ impl Engine {
                 let _ = write!(line, "; {} {what}", end - flow.count(counter));
             }
             if let Some(line) = line.strip_prefix("; ") {
-                lines.push(format!("to PE {} on channel {}: {line}", flow.pe, flow.channel.0));
+                lines.push(format!("to PE {} on context {}: {line}", flow.pe, flow.context.0));
             }
         }
-        for Inbound { pe, channel, pipeline, .. } in &self.inbound {
+        for Inbound { pe, context, pipeline, .. } in &self.inbound {
             let steps = pipeline.end() - pipeline.done();
-            lines.push(format!("from PE {pe} on channel {}: {steps} steps to finish", channel.0));
+            lines.push(format!("from PE {pe} on context {}: {steps} steps to finish", context.0));
         }
         if let Some(count @ 1..) = self.io.gpu.as_ref().map(|gpu| gpu.unfinished()) {
             lines.push(format!("{count} small puts and atomics wait for room on the GPU"));

@@ -1,4 +1,4 @@
-//! Adds an operation to its flow, which is the operations of its channel on its target PE.
+//! Adds an operation to its flow, which is the operations of its context on its target PE.
 //!
 //! The engine executes it *directly* if the target's memory is mapped here or registered for RMA,
 //! and otherwise sends it in a message. A flow does one or the other at a time, so that its order
@@ -13,9 +13,9 @@ use oxshmem_core::{Result, error};
 
 use super::inbound::{locate, locate_word};
 use super::outbound::{Outbound, Run, is_inline};
-use super::state::{ChannelState, Engine};
+use super::state::{ContextState, Engine};
 use super::ticket::{Counter, Ticket};
-use crate::protocol::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, RemoteOp, Update};
+use crate::protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, RemoteOp, Update};
 use crate::transfer::{Remote, Transfer};
 use crate::transport::RmaAddress;
 
@@ -39,7 +39,7 @@ impl Engine {
     /// # Safety
     /// A put's source is readable.
     #[inline(always)]
-    pub unsafe fn append(&mut self, ch: Channel, pe: usize, op: &RemoteOp) -> bool {
+    pub unsafe fn append(&mut self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
         let (at, len) = match *op {
             RemoteOp::Put { to, from, len: len @ 1..=8 } if from.is_host() => (to, len),
             RemoteOp::Atomic { at, amo, result: None }
@@ -49,12 +49,12 @@ impl Engine {
             }
             _ => return false,
         };
-        let (Some(index), Some(segment)) = (self.find(ch, pe), self.segments.get(at.segment()))
+        let (Some(index), Some(segment)) = (self.find(ctx, pe), self.segments.get(at.segment()))
         else {
             return false;
         };
         let flow = &mut self.outbound[index as usize];
-        let fences = self.channels[usize::from(ch.0)].fences;
+        let fences = self.contexts[usize::from(ctx.0)].fences;
         let is_valid = !self.ended && at.offset() + len <= segment.backed();
         // SAFETY: the caller's promise.
         is_valid && unsafe { Self::add_if_room(flow, index, op, at, fences) }
@@ -87,17 +87,17 @@ impl Engine {
     /// [`Engine::append`] for each of `updates`, until one is not taken. Gives how many were.
     pub fn append_updates(
         &mut self,
-        ch: Channel,
+        ctx: ContextId,
         (op, width): (AtomicOp, Width),
         segment: u8,
         updates: &[Update],
     ) -> usize {
-        let (Some(channel), Some(known), false) =
-            (self.channels.get(usize::from(ch.0)), self.segments.get(segment), self.ended)
+        let (Some(context), Some(known), false) =
+            (self.contexts.get(usize::from(ctx.0)), self.segments.get(segment), self.ended)
         else {
             return 0;
         };
-        let (table, fences, flows) = (&channel.flows[..], channel.fences, &mut self.outbound[..]);
+        let (table, fences, flows) = (&context.flows[..], context.fences, &mut self.outbound[..]);
         let room = known.backed().saturating_sub(width.bytes() - 1);
         for (taken, &Update { offset, operand, pe }) in updates.iter().enumerate() {
             let index = table.get(pe).and_then(|number| number.checked_sub(1));
@@ -115,21 +115,21 @@ impl Engine {
         updates.len()
     }
 
-    /// Continues a run of puts on a relaxed channel with `words`, each an address and a value, as far
+    /// Continues a run of puts on a relaxed context with `words`, each an address and a value, as far
     /// as they lie in `segment` and the open batch has room. Gives how many it took.
     #[inline]
     pub fn append_words(
         &mut self,
-        ch: Channel,
+        ctx: ContextId,
         pe: usize,
         segment: u8,
         words: impl Iterator<Item = (Addr, u64)>,
     ) -> usize {
-        let (Some(index), Some(known)) = (self.find(ch, pe), self.segments.get(segment)) else {
+        let (Some(index), Some(known)) = (self.find(ctx, pe), self.segments.get(segment)) else {
             return 0;
         };
         let (flow, fences) =
-            (&mut self.outbound[index as usize], self.channels[usize::from(ch.0)].fences);
+            (&mut self.outbound[index as usize], self.contexts[usize::from(ctx.0)].fences);
         if self.ended || fences.is_none_or(|fences| flow.run != Some((Run::Puts, fences))) {
             return 0;
         }
@@ -144,14 +144,14 @@ impl Engine {
     /// The operation's local memory is valid until its ticket is done.
     pub unsafe fn submit(
         &mut self,
-        ch: Channel,
+        ctx: ContextId,
         pe: usize,
         op: &RemoteOp,
     ) -> Result<Option<Ticket>> {
         self.check_running()?;
-        let index = match self.find(ch, pe) {
+        let index = match self.find(ctx, pe) {
             Some(index) => index,
-            None => self.add_flow(ch, pe)?,
+            None => self.add_flow(ctx, pe)?,
         };
         let (at, mapped) = match *op {
             RemoteOp::Put { len: 0, .. } | RemoteOp::Get { len: 0, .. } => {
@@ -167,7 +167,7 @@ impl Engine {
             }
         };
         let flow = &self.outbound[index as usize];
-        let run = Run::of(op).zip(self.channels[usize::from(ch.0)].fences);
+        let run = Run::of(op).zip(self.contexts[usize::from(ctx.0)].fences);
         let unordered = run.is_some() && run == flow.run;
         // SAFETY: the caller's promise.
         let ticket = unsafe { self.submit_checked(index, op, at, mapped, unordered) }?;
@@ -206,16 +206,16 @@ impl Engine {
     }
 
     #[cold]
-    fn add_flow(&mut self, ch: Channel, pe: usize) -> Result<u32> {
+    fn add_flow(&mut self, ctx: ContextId, pe: usize) -> Result<u32> {
         if pe >= self.pes {
             return Err(error!(InvalidPe, "there is no PE {pe} in a job of {}", self.pes));
         }
-        if usize::from(ch.0) >= ALL_CHANNELS {
-            return Err(error!(Limit, "a PE can have at most {ALL_CHANNELS} contexts and teams"));
+        if usize::from(ctx.0) >= ALL_CONTEXTS {
+            return Err(error!(Limit, "a PE can have at most {ALL_CONTEXTS} contexts and teams"));
         }
-        self.outbound.push(Outbound::new(pe, ch));
+        self.outbound.push(Outbound::new(pe, ctx));
         let count = self.outbound.len() as u32;
-        let table = &mut self.channel(ch).flows;
+        let table = &mut self.context(ctx).flows;
         table.resize(table.len().max(pe + 1), 0);
         table[pe] = count;
         Ok(count - 1)
@@ -289,7 +289,7 @@ impl Engine {
             let registration = self.registrations.get(usize::from(at.segment()))?.as_ref()?;
             let fits = len > INLINE_BYTES && registration.covers(at.offset() + len);
             (fits && local.kind == MemoryKind::Host).then(|| {
-                let at = RmaAddress { pe: flow.pe, offset: at.offset(), channel: flow.channel };
+                let at = RmaAddress { pe: flow.pe, offset: at.offset(), context: flow.context };
                 Direct::Rma(Remote { registration: registration.clone(), at })
             })
         });
@@ -332,7 +332,7 @@ impl Engine {
             }
             self.just_opened = (!filled).then_some(index);
             list_once(&mut self.with_open_batch, &mut flow.listed_open, index);
-            list_incomplete(&mut self.incomplete, &mut self.channels, flow, index);
+            list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
         }
         if is_inline(op) {
             // SAFETY: the caller's promise, and room was just made.
@@ -414,7 +414,7 @@ impl Engine {
             // The first step starts now; those that follow it closely start together at the next
             // poll.
             list_once(&mut self.transferring, &mut flow.listed_transferring, index);
-            list_incomplete(&mut self.incomplete, &mut self.channels, flow, index);
+            list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
             flow.advance(io)?;
             io.gpu.as_mut().map(|gpu| gpu.advance()).transpose()?;
         }
@@ -422,16 +422,16 @@ impl Engine {
     }
 }
 
-/// Adds the flow at `index` to its channel's incomplete flows, and the channel to `list`.
+/// Adds the flow at `index` to its context's incomplete flows, and the context to `list`.
 fn list_incomplete(
     list: &mut Vec<u32>,
-    channels: &mut [ChannelState],
+    contexts: &mut [ContextState],
     flow: &mut Outbound,
     index: u32,
 ) {
-    let channel = &mut channels[usize::from(flow.channel.0)];
-    list_once(&mut channel.incomplete, &mut flow.listed_incomplete, index);
-    list_once(list, &mut channel.listed_incomplete, flow.channel.0.into());
+    let context = &mut contexts[usize::from(flow.context.0)];
+    list_once(&mut context.incomplete, &mut flow.listed_incomplete, index);
+    list_once(list, &mut context.listed_incomplete, flow.context.0.into());
 }
 
 /// Adds `index` to `list`, unless its flag `listed` says that it is there.

@@ -1,6 +1,6 @@
 //! Tickets: how a caller learns that its operations are complete.
 //!
-//! Each flow (one channel's operations on one PE) has counters that only grow. A ticket names the
+//! Each flow (one context's operations on one PE) has counters that only grow. A ticket names the
 //! values that some of them must reach, so the engine keeps nothing for it.
 
 /// The things that a flow counts as they complete.

@@ -10,7 +10,7 @@ use oxshmem_core::Result;
 use super::command::{RingCommand, RingRequest, word_put};
 use super::helpers::Helpers;
 use super::layout::{Pair, REPLY_CELLS, RING_SLOTS, RINGS, STAGING_CELLS};
-use super::shared::{GpuShared, channel};
+use super::shared::{GpuShared, context};
 use crate::engine::{Activity, RequestSource, Submitter, Ticket};
 use crate::protocol::{Local, RemoteOp};
 
@@ -83,7 +83,7 @@ impl RingReader {
                 let run = (next..next.next_multiple_of(BATCH))
                     .map_while(|sequence| word_put(slots.peek(sequence)?, command.pe));
                 next +=
-                    engine.put_words(channel(ring), command.pe, command.at.segment(), run) as u64;
+                    engine.put_words(context(ring), command.pe, command.at.segment(), run) as u64;
             }
             if next % BATCH == 0 {
                 slots.consume(next);
@@ -105,9 +105,9 @@ impl RingReader {
         RingCommand { mut request, at, pe, cell, fence_first }: RingCommand,
         engine: &mut Submitter<'_>,
     ) -> Result<bool> {
-        let channel = channel(ring);
+        let context = context(ring);
         if fence_first {
-            engine.fence(channel);
+            engine.fence(context);
         }
         let staged = matches!(request, RingRequest::Staged { .. });
         let mut value = || {
@@ -121,7 +121,7 @@ impl RingReader {
         };
         // SAFETY: the local memory is an inline put's data, which `submit` copies, or a cell or a
         // checked part of the heap, which outlive the engine's work.
-        let mut submit = |op: RemoteOp| unsafe { engine.submit(channel, pe, &op) };
+        let mut submit = |op: RemoteOp| unsafe { engine.submit(context, pe, &op) };
         let ticket = match request {
             RingRequest::PutInline { ref mut data, len } => {
                 submit(transfer(true, Local::host(data.as_mut_ptr().cast()), len))?
@@ -139,11 +139,11 @@ impl RingReader {
             }
             RingRequest::Atomic(amo) => submit(RemoteOp::Atomic { at, amo, result: value() })?,
             RingRequest::Fence => {
-                engine.fence(channel);
+                engine.fence(context);
                 Some(Ticket::DONE)
             }
             RingRequest::Quiet { all } => {
-                Some(engine.quiet(Some(channel), Some(&[pe][..]).filter(|_| !all))?)
+                Some(engine.quiet(Some(context), Some(&[pe][..]).filter(|_| !all))?)
             }
             RingRequest::Check(access) => {
                 shared.table.check_access(access)?;

@@ -13,7 +13,7 @@ use super::helpers::Helpers;
 use super::inbox::DeviceMemory;
 use super::layout::{ABI_VERSION, Context, Pinned, RINGS, State};
 use super::ring_reader::RingReader;
-use super::shared::{GpuShared, channel};
+use super::shared::{GpuShared, context};
 use super::table::{Checker, DeviceTable};
 use super::waits::KernelWait;
 use crate::engine::Proxy;
@@ -42,7 +42,7 @@ impl Service {
         let table = DeviceTable::new(gpu, segments, me, pinned.address(), blocks > 0, checker)?;
         let shared = Arc::new(GpuShared::new(table, pinned));
         proxy.attach_gpu(Box::new(DeviceMemory::new(gpu, shared.clone())?))?;
-        (0..RINGS).for_each(|ring| proxy.relax(channel(ring)));
+        (0..RINGS).for_each(|ring| proxy.relax(context(ring)));
         let helpers = (blocks > 0).then(|| Helpers::new(gpu, shared.clone(), blocks.into()));
         proxy.attach_source(Box::new(RingReader::new(shared.clone(), helpers.transpose()?)))?;
         Ok(Self { shared, quieted: Default::default() })
@@ -119,7 +119,7 @@ impl Service {
             let consumed = self.shared.ring(ring).consumed;
             wait(&mut || consumed.load(Acquire) >= issued[ring] || self.check().is_err());
             self.check()?;
-            quiets.push((ring, proxy.quiet(Some(channel(ring)), None)?));
+            quiets.push((ring, proxy.quiet(Some(context(ring)), None)?));
         }
         for (ring, quiet) in quiets {
             wait(&mut || proxy.is_done(&quiet));

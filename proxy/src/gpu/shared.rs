@@ -12,11 +12,11 @@ use super::layout::{Pinned, RING_SLOTS};
 use super::ring::Slots;
 use super::table::DeviceTable;
 use super::waits::KernelWait;
-use crate::protocol::{Channel, MAX_CHANNELS};
+use crate::protocol::{ContextId, MAX_CONTEXTS};
 
-/// The engine's channel for the commands of a ring.
-pub fn channel(ring: usize) -> Channel {
-    Channel((MAX_CHANNELS + ring) as u16)
+/// The engine's context for the commands of a ring.
+pub fn context(ring: usize) -> ContextId {
+    ContextId((MAX_CONTEXTS + ring) as u16)
 }
 
 /// Held by the `Service`, the ring reader, the inbox and our own kernels.

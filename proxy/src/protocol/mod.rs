@@ -3,4 +3,4 @@
 mod op;
 pub mod wire;
 
-pub use op::{ALL_CHANNELS, Channel, INLINE_BYTES, Local, MAX_CHANNELS, RemoteOp, Update};
+pub use op::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp, Update};

@@ -1,13 +1,13 @@
-//! The operations that callers hand to the engine, and the channels that order them.
+//! The operations that callers hand to the engine, and the contexts that order them.
 
 use oxshmem_core::atomic::Amo;
 use oxshmem_core::segment::{Addr, MemoryKind};
 
-/// Channels below this are for the host's contexts and teams.
-pub const MAX_CHANNELS: usize = 4096;
-/// Channels from [`MAX_CHANNELS`] up to this are for kernels' contexts. Each channel takes two MPI
+/// Ids below this are for the host's contexts and teams.
+pub const MAX_CONTEXTS: usize = 4096;
+/// Ids from [`MAX_CONTEXTS`] up to this are for kernels' contexts. Each takes two MPI
 /// tags, of which the standard promises 32,768.
-pub const ALL_CHANNELS: usize = 8192;
+pub const ALL_CONTEXTS: usize = 8192;
 /// A put from host memory of up to this many bytes is copied into its message, so its source is
 /// free at once. A get of this size comes back in the reply. Anything longer is *bulk* data.
 pub const INLINE_BYTES: usize = 8 << 10;
@@ -24,9 +24,9 @@ pub struct Update {
 }
 
 /// The unit of ordering and completion: each context and each team has its own. Any number below
-/// [`ALL_CHANNELS`] may be used without opening it.
+/// [`ALL_CONTEXTS`] may be used without opening it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Channel(pub u16);
+pub struct ContextId(pub u16);
 
 /// Host or GPU memory at an address of this process.
 #[derive(Clone, Copy, Debug)]

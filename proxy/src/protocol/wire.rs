@@ -10,7 +10,7 @@ use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Error, Result, error};
 
-use super::op::{ALL_CHANNELS, Channel, INLINE_BYTES};
+use super::op::{ALL_CONTEXTS, ContextId, INLINE_BYTES};
 
 /// The size of a header, and of a command.
 pub const UNIT: usize = 16;
@@ -47,10 +47,10 @@ pub enum MessageKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageHeader {
     pub kind: MessageKind,
-    pub channel: Channel,
+    pub context: ContextId,
     /// How many bytes the request fetches.
     pub fetched: usize,
-    /// The credit that the origin has used on this channel and target, up to the request's end. The
+    /// The credit that the origin has used on this context and target, up to the request's end. The
     /// reply echoes it, so the target need remember nothing between requests.
     pub position: u64,
 }
@@ -58,7 +58,7 @@ pub struct MessageHeader {
 impl MessageHeader {
     pub fn encode(self) -> [u8; UNIT] {
         let first =
-            self.kind as u64 | u64::from(self.channel.0) << 16 | (self.fetched as u64) << 32;
+            self.kind as u64 | u64::from(self.context.0) << 16 | (self.fetched as u64) << 32;
         bytemuck::cast([first, self.position])
     }
 
@@ -71,12 +71,12 @@ impl MessageHeader {
             3 => MessageKind::Reply,
             _ => return Err(malformed("an unknown kind")),
         };
-        let (channel, fetched) = (Channel((first >> 16) as u16), (first >> 32) as usize);
+        let (context, fetched) = (ContextId((first >> 16) as u16), (first >> 32) as usize);
         let most = if kind == MessageKind::NoReply { 0 } else { MESSAGE_BYTES - UNIT };
-        if usize::from(channel.0) >= ALL_CHANNELS || fetched > most {
+        if usize::from(context.0) >= ALL_CONTEXTS || fetched > most {
             return Err(malformed("a header out of range"));
         }
-        Ok((Self { kind, channel, fetched, position }, body))
+        Ok((Self { kind, context, fetched, position }, body))
     }
 }
 

@@ -93,7 +93,7 @@ impl Transfer {
     }
 
     /// How many fragments of `len` bytes may be under way. Two keep a network busy, and more would
-    /// delay other channels' messages. Staged ones need two for each hop, and short ones take
+    /// delay other contexts' messages. Staged ones need two for each hop, and short ones take
     /// little time.
     pub fn depth(&self, len: usize) -> usize {
         let staged = match self {

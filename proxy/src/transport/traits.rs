@@ -11,7 +11,7 @@ use std::sync::Arc;
 use oxshmem_core::segment::Segment;
 use oxshmem_core::{Error, Result};
 
-use crate::protocol::Channel;
+use crate::protocol::ContextId;
 
 /// What matches a send of a bulk fragment with its receive: the other PE, and a tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,14 +22,14 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// The data of a channel's puts.
-    pub fn puts(pe: usize, ch: Channel) -> Self {
-        Self { pe, tag: 2 * ch.0 + 1 }
+    /// The data of a context's puts.
+    pub fn puts(pe: usize, ctx: ContextId) -> Self {
+        Self { pe, tag: 2 * ctx.0 + 1 }
     }
 
-    /// The data of a channel's gets.
-    pub fn gets(pe: usize, ch: Channel) -> Self {
-        Self { pe, tag: 2 * ch.0 + 2 }
+    /// The data of a context's gets.
+    pub fn gets(pe: usize, ctx: ContextId) -> Self {
+        Self { pe, tag: 2 * ctx.0 + 2 }
     }
 
     pub fn carries_gets(self) -> bool {
@@ -163,8 +163,8 @@ pub struct Connection {
 pub struct RmaAddress {
     pub pe: usize,
     pub offset: usize,
-    /// Who asks. A transport may use it to keep one channel's flush from waiting for another's puts.
-    pub channel: Channel,
+    /// Who asks. A transport may use it to keep one context's flush from waiting for another's puts.
+    pub context: ContextId,
 }
 
 /// One segment of every PE, open to puts and gets that need no work of the target's engine.
@@ -176,7 +176,7 @@ pub trait Registration: Send + Sync {
     fn covers(&self, len: usize) -> bool;
 
     /// Starts to write a fragment. It is done when `from` may be reused. With `flush`, it is done
-    /// only when it, and the channel's earlier puts to that PE, are visible there.
+    /// only when it, and the context's earlier puts to that PE, are visible there.
     ///
     /// # Safety
     /// `from` is host memory, readable for `len` bytes until the put is done.

@@ -12,12 +12,12 @@ use oxshmem_core::copy::read;
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 #[cfg(feature = "mpi")]
 use oxshmem_proxy::Bootstrap;
-use oxshmem_proxy::{Channel, Config, Local, MAILBOX_BYTES, Network, Proxy, RemoteOp, Ticket};
+use oxshmem_proxy::{Config, ContextId, Local, MAILBOX_BYTES, Network, Proxy, RemoteOp, Ticket};
 
 pub const HOST: u8 = 1;
 pub const GPU: u8 = 2;
 pub const SEGMENT_BYTES: usize = 64 << 20;
-const BARRIER: Channel = Channel(4095);
+const BARRIER: ContextId = ContextId(4095);
 
 /// Zeroed memory that is never unmapped.
 pub fn map(len: usize) -> *mut u8 {
@@ -153,15 +153,15 @@ impl Pe {
     /// # Safety
     /// As for [`Proxy::submit`].
     #[track_caller]
-    pub unsafe fn submit(&self, ch: Channel, pe: usize, op: RemoteOp) -> Ticket {
+    pub unsafe fn submit(&self, ctx: ContextId, pe: usize, op: RemoteOp) -> Ticket {
         // SAFETY: the caller's promise.
-        if unsafe { self.proxy.append(ch, pe, &op) } {
+        if unsafe { self.proxy.append(ctx, pe, &op) } {
             return Ticket::DONE;
         }
         let mut ticket = None;
         self.until(|| {
             // SAFETY: the caller's promise.
-            ticket = unsafe { self.proxy.submit(ch, pe, &op) }.unwrap();
+            ticket = unsafe { self.proxy.submit(ctx, pe, &op) }.unwrap();
             ticket.is_some()
         });
         ticket.unwrap()

@@ -10,7 +10,7 @@ use super::calls::{Request, byte, call};
 use super::network::Network;
 use crate::transport::traits::{Bootstrap, Pending, Registration, RmaAddress};
 
-/// Channels share this many windows, so that one's flush seldom waits for another's puts.
+/// Contexts share this many windows, so that one's flush seldom waits for another's puts.
 const POOL: usize = 4;
 
 /// A fixed pool of windows over one segment of host memory. Making a window is collective and making a
@@ -56,7 +56,7 @@ impl WindowProxy {
 
     /// The rank, the displacement and the window of `at`.
     fn locate(&self, at: RmaAddress) -> (c_int, ffi::MPI_Aint, ffi::MPI_Win) {
-        let window = self.windows[usize::from(at.channel.0) % POOL];
+        let window = self.windows[usize::from(at.context.0) % POOL];
         (at.pe as c_int, at.offset as ffi::MPI_Aint, window)
     }
 }
