@@ -29,7 +29,7 @@ use std::sync::Arc;
 use oxshmem_core::Result;
 pub use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 pub use oxshmem_core::segment::{Addr, Segment};
-pub use oxshmem_proxy::{Local, Network};
+pub use oxshmem_proxy::{Local, Network, mpi};
 
 pub use crate::bootstrap::{Identity, JoinMethod, Placement};
 pub use crate::collectives::{

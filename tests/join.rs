@@ -41,7 +41,7 @@ fn a_process_with_no_launcher_is_a_job_of_one() {
 fn one_node_under_open_mpi_or_mpich_needs_no_mpi() {
     for mpirun in ["mpirun.openmpi", "mpiexec.hydra"] {
         in_job(&Launch::through(3, [mpirun, "-n", "3"]), |world| {
-            assert!(!oxshmem::sys::Network::is_initialized());
+            assert!(!oxshmem::sys::mpi::is_initialized());
             assert_whole(world, 3)
         });
     }
@@ -66,7 +66,7 @@ fn ranks_that_cannot_reach_each_other_are_refused() {
 #[test]
 #[cfg(feature = "mpi")]
 fn another_mpis_launcher_is_refused_rather_than_run_as_single_ranks() {
-    let open_mpi = oxshmem::sys::Network::library().unwrap().contains("Open MPI");
+    let open_mpi = oxshmem::sys::mpi::library().unwrap().contains("Open MPI");
     let foreign = if open_mpi { "mpiexec.hydra" } else { "mpirun.openmpi" };
     Launch::through(2, [foreign, "-n", "2"]).env("OXSHMEM_PES_PER_NODE", "1").inspect(
         || drop(Job::join().unwrap()),

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use mpi::Threading;
 use mpi::traits::{Communicator, CommunicatorCollectives};
-use oxshmem::sys::Network;
 use oxshmem::{Cmp, Job, Op, Result, World};
 use oxshmem_harness::{Launch, on_test_hosts};
 
@@ -18,7 +17,7 @@ const BULK: usize = (3 << 20) / 8 + 1;
 
 /// Debian's Open MPI 4 makes windows over shared memory only.
 fn has_windows() -> bool {
-    !on_test_hosts() || !Network::library().unwrap().starts_with("Open MPI v4")
+    !on_test_hosts() || !oxshmem::sys::mpi::library().unwrap().starts_with("Open MPI v4")
 }
 
 /// Runs `body` with bulk data in messages, and in windows if this MPI has them.

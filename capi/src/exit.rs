@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
-use oxshmem::sys::{Leaving, Network, buffered_output, fail_at_exit};
+use oxshmem::sys::{Leaving, buffered_output, fail_at_exit, mpi};
 
 use crate::call::{self, Call};
 use crate::entries;
@@ -65,7 +65,7 @@ pub fn arrange_for_gpu() {
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destruct() {
         end_job(STATUS.load(Relaxed));
-        Network::finalize();
+        mpi::finalize();
     }
     destruct
 };

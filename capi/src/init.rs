@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use oxshmem::Result;
-use oxshmem::sys::{Identity, JoinMethod, Leaving, Network, Options, Runtime};
+use oxshmem::sys::{Identity, JoinMethod, Leaving, Options, Runtime, mpi};
 use parking_lot::Mutex;
 
 use crate::call::Call;
@@ -29,7 +29,7 @@ fn initialize(call: &Call, method: impl FnOnce() -> Result<JoinMethod>) -> Resul
         // yet. Move them now, while the library has no threads. An error comes again in
         // `Job::open`, on every PE.
         _ = crate::globals::regions();
-        Network::leave_finalizing_to_caller();
+        mpi::leave_finalizing_to_caller();
         let method = method()?;
         // SAFETY: a C program has no handles of the safe API.
         let rt = unsafe { Runtime::start(method, options) }?;
@@ -78,7 +78,7 @@ entries! {
         let _comm = call.non_null(comm, "comm");
         #[cfg(feature = "mpi")]
         // SAFETY: the caller gives the address of a communicator.
-        let method = || unsafe { Network::from_raw(_comm.cast::<mpi::ffi::MPI_Comm>().read()) }.map(JoinMethod::Network);
+        let method = || unsafe { mpi::from_raw(_comm) }.map(JoinMethod::Network);
         #[cfg(not(feature = "mpi"))]
         let method = || Err(oxshmem_core::error!(Unavailable, "this libshmem was built without MPI"));
         if job::current().is_some() {

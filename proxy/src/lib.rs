@@ -26,6 +26,4 @@ mod transport;
 pub use engine::{Activity, Config, Proxy, RequestSource, Submitter, Ticket};
 pub use protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp, Update};
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
-#[cfg(feature = "mpi")]
-pub use transport::has_rdma;
-pub use transport::{Bootstrap, Connection, Control, MAILBOX_BYTES, Network};
+pub use transport::{Bootstrap, Connection, Control, MAILBOX_BYTES, Network, connect, mpi};

@@ -46,8 +46,9 @@ impl Job {
     #[cfg(feature = "mpi")]
     #[track_caller]
     pub fn from_communicator(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
+        let handle = communicator.as_raw();
         // SAFETY: the borrow keeps the communicator valid for the call.
-        let network = unsafe { oxshmem_proxy::Network::from_raw(communicator.as_raw()) }?;
+        let network = unsafe { oxshmem_proxy::mpi::from_raw((&raw const handle).cast()) }?;
         Self::start(JoinMethod::Network(network), Options::default())
     }
 

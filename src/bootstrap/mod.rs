@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use oxshmem_core::settings::Settings;
 use oxshmem_core::{Result, error};
-use oxshmem_proxy::Network;
+use oxshmem_proxy::{Network, mpi};
 
 pub use identity::Identity;
 pub use node::Node;
@@ -28,7 +28,7 @@ pub enum JoinMethod {
     /// From its launcher, or alone if it has none.
     Environment,
     /// From a communicator.
-    Network(Network),
+    Network(Box<dyn Network>),
     /// From the program.
     Token {
         /// This PE.
@@ -40,11 +40,11 @@ pub enum JoinMethod {
     },
 }
 
+/// Where the PEs are, this PE's node, and the network if there are other nodes.
+pub(crate) type Joined = (Placement, Node, Option<Box<dyn Network>>);
+
 /// Finds the other PEs.
-pub(crate) fn join(
-    method: JoinMethod,
-    settings: &Settings,
-) -> Result<(Placement, Node, Option<Network>)> {
+pub(crate) fn join(method: JoinMethod, settings: &Settings) -> Result<Joined> {
     let per_node = settings.pes_per_node;
     let (placement, network) = match method {
         JoinMethod::Network(network) => Placement::networked(network, "a communicator", per_node),
@@ -57,9 +57,7 @@ pub(crate) fn join(
         JoinMethod::Environment => match Identity::detect()? {
             Some(identity) => Placement::launched(identity, per_node),
             // A launcher that we do not know may have started the program's own MPI.
-            None if Network::is_initialized() => {
-                Placement::networked(Network::start()?, "MPI", per_node)
-            }
+            None if mpi::is_initialized() => Placement::networked(mpi::start()?, "MPI", per_node),
             None => {
                 Placement::launched(Identity::given("no launcher", (0, 1), String::new()), per_node)
             }

@@ -2,7 +2,7 @@
 
 use oxshmem_core::segment::MAX_PES;
 use oxshmem_core::{Result, error};
-use oxshmem_proxy::{Bootstrap, Network};
+use oxshmem_proxy::{Network, mpi};
 
 use super::Identity;
 use super::token::{hash, random_token};
@@ -31,7 +31,7 @@ impl Placement {
     pub(super) fn launched(
         identity: Identity,
         per_node: Option<usize>,
-    ) -> Result<(Self, Option<Network>)> {
+    ) -> Result<(Self, Option<Box<dyn Network>>)> {
         let Identity { launcher, rank_and_size, token, starts_mpi } = identity;
         if let Some((me, pes)) = rank_and_size
             && (token.is_some() || pes == 1)
@@ -52,7 +52,7 @@ impl Placement {
                  start the job with mpirun"
             ));
         }
-        let network = Network::start().map_err(|error| {
+        let network = mpi::start().map_err(|error| {
             error.context(format!("this job, started by {launcher}, may have PEs on other nodes"))
         })?;
         if let Some((rank, size)) = rank_and_size
@@ -63,7 +63,7 @@ impl Placement {
                 "{launcher} started this process as rank {rank} of {size}, but its MPI library ({}) \
                  sees rank {} of {}: start the job with that library's own mpirun, or give srun the \
                  matching --mpi option",
-                Network::library().unwrap_or_default(),
+                mpi::library().unwrap_or_default(),
                 network.rank(),
                 network.size()
             ));
@@ -73,10 +73,10 @@ impl Placement {
 
     /// Places the ranks of a communicator, and keeps it only if there are several nodes.
     pub(super) fn networked(
-        network: Network,
+        network: Box<dyn Network>,
         launcher: &'static str,
         per_node: Option<usize>,
-    ) -> Result<(Self, Option<Network>)> {
+    ) -> Result<(Self, Option<Box<dyn Network>>)> {
         let (me, pes) = (network.rank(), network.size());
         check_size(pes)?;
         let read = |path: &str| std::fs::read_link(path).ok();

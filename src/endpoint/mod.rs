@@ -86,20 +86,20 @@ impl Endpoint {
     /// Collective: maps the control segment, with `area_bytes` for each team, and starts the monitor
     /// and the proxy.
     pub(crate) fn open(
-        (placement, node, network): (Placement, Node, Option<Network>),
+        (placement, node, network): (Placement, Node, Option<Box<dyn Network>>),
         settings: Settings,
         area_bytes: usize,
     ) -> Result<Self> {
         let segments = jobs::new_segments();
         let control = ControlSegment::open(&placement, &node, &segments, area_bytes)?;
-        let monitor = Arc::new(Monitor::open(&placement, &node, network.as_ref(), &settings)?);
+        let monitor = Arc::new(Monitor::open(&placement, &node, network.as_deref(), &settings)?);
         let thread = MonitorThread::start(&monitor, &node, placement.is_launched())?;
         let (me, pes, shared) = (placement.me, placement.pes(), Arc::clone(&monitor));
         let fatal = Box::new(move |error: Error| shared.end(1, Some(&failure_message(me, error))));
         let failed = |error: &Error| monitor.fail(Some(&failure_message(me, error)));
         let to_monitors =
-            network.as_ref().map(Network::open_control).transpose().inspect_err(failed)?;
-        let network = network.map(Network::connect).transpose().inspect_err(failed)?;
+            network.as_deref().map(Network::open_control).transpose().inspect_err(failed)?;
+        let network = network.map(oxshmem_proxy::connect).transpose().inspect_err(failed)?;
         let (mailboxes, members) = (control.mailboxes(), placement.node.clone());
         let config = Config {
             me,

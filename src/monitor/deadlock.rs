@@ -11,7 +11,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use oxshmem_proxy::Network;
+use oxshmem_proxy::mpi;
 
 use super::message::Message;
 use super::other_threads::Activity::{self, Busy, Timed};
@@ -68,7 +68,7 @@ impl Monitor {
         } else if monitored.streams_are_busy() {
             Busy
         } else {
-            other_threads::activity(&known, has_gpu || Network::is_initialized())
+            other_threads::activity(&known, has_gpu || mpi::is_initialized())
         };
         let is_certain = activity == Activity::Blocked && !has_gpu;
         let is_likely = activity != Busy && waiting(patience).is_some();

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use oxshmem_proxy::Network;
+use oxshmem_proxy::mpi;
 
 use super::message::Message;
 use super::output::{name_process, print_message};
@@ -156,7 +156,7 @@ impl Monitor {
     fn set_job_status(&self, status: u64, message: Option<&str>) {
         let job_status = &self.shared_state.node_state().job_status;
         let first = job_status.compare_exchange(0, ENDED | status, AcqRel, Acquire).is_ok();
-        Network::abandon();
+        mpi::abandon();
         if let Some(message) = message.filter(|_| first) {
             print_message(message);
             exit_status::silence_supervisor();
@@ -210,9 +210,9 @@ impl Monitor {
             });
         }
         // MPI's launchers fail a job whose ranks end without finalizing, unless it is aborted with 0.
-        if status == 0 && Network::is_initialized() {
+        if status == 0 && mpi::is_initialized() {
             if first {
-                Network::abort(0);
+                mpi::abort(0);
             }
             sleep(DEADLINE);
         }

@@ -108,7 +108,7 @@ impl Monitor {
     pub fn open(
         placement: &Placement,
         node: &Node,
-        network: Option<&Network>,
+        network: Option<&dyn Network>,
         settings: &Settings,
     ) -> Result<Self> {
         let (config, traffic) = Traffic::open(placement, node, network, settings)?;

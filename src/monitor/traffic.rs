@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use oxshmem_core::backing::Handle;
 use oxshmem_core::settings::Settings;
 use oxshmem_core::{Result, error};
-use oxshmem_proxy::{Bootstrap, RemoteOp};
+use oxshmem_proxy::{Network, RemoteOp};
 use parking_lot::Mutex;
 
 use super::output::{json, print_message};
@@ -55,7 +55,7 @@ impl Traffic {
     pub(super) fn open(
         placement: &Placement,
         node: &Node,
-        network: Option<&impl Bootstrap>,
+        network: Option<&dyn Network>,
         settings: &Settings,
     ) -> Result<(TrafficConfig, Option<Self>)> {
         let file = settings.trace.as_deref().filter(|_| placement.me == 0).map(create).transpose();

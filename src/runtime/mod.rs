@@ -20,7 +20,7 @@ use oxshmem_core::backing::Backing;
 use oxshmem_core::descriptors::StandardNumbers;
 use oxshmem_core::segment::MemoryKind;
 use oxshmem_core::settings::Settings;
-use oxshmem_proxy::Network;
+use oxshmem_proxy::mpi;
 
 pub use context::OwnedContext;
 
@@ -84,7 +84,7 @@ impl Runtime {
     pub unsafe fn start(method: JoinMethod, options: Options) -> Result<Arc<Self>> {
         // MPI opens descriptors too.
         let _reserved = StandardNumbers::reserve();
-        let rt = Self::connect(method, &options).inspect_err(|_| Network::abandon())?;
+        let rt = Self::connect(method, &options).inspect_err(|_| mpi::abandon())?;
         let backing =
             options.backing.unwrap_or_else(|| Box::new(Memfd::new(rt.placement.machine_pes)));
         let heap_size = rt.heap_limit.map_or(0, |limit| limit.bytes.max(1));

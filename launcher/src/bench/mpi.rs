@@ -4,7 +4,6 @@ use ::mpi::collective::SystemOperation;
 use ::mpi::request::scope;
 use ::mpi::topology::SimpleCommunicator;
 use ::mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
-use oxshmem::sys::Network;
 use oxshmem_core::size::Bytes;
 use oxshmem_core::{Result, error};
 
@@ -20,7 +19,7 @@ const PACKED_WORDS: usize = 8 << 10;
 
 /// The baseline of one row, as work for every PE.
 pub fn baseline(bench: &Bench<'_>, name: Name, bytes: usize) -> Result<TimedLoop<'static>> {
-    if !Network::is_initialized() {
+    if !oxshmem::sys::mpi::is_initialized() {
         return Err(error!(
             Unavailable,
             "this route's baseline needs MPI: set OXSHMEM_PES_PER_NODE=1"

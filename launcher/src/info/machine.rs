@@ -71,8 +71,8 @@ struct Setting {
 impl Mpi {
     #[cfg(feature = "mpi")]
     fn read() -> Option<Self> {
-        let transport = if oxshmem_proxy::has_rdma() { "windows" } else { "messages" };
-        Some(Self { library: oxshmem_proxy::Network::library()?, transport })
+        let transport = if oxshmem_proxy::mpi::has_rdma() { "windows" } else { "messages" };
+        Some(Self { library: oxshmem_proxy::mpi::library()?, transport })
     }
 
     #[cfg(not(feature = "mpi"))]

@@ -1,6 +1,7 @@
 //! What the rest of the library needs of a network, as traits.
 //!
-//! [`Bootstrap`] tells processes their ranks. [`Transport`] carries the engine's messages and bulk
+//! [`Bootstrap`] tells processes their ranks, and a [`Network`] opens the rest from that.
+//! [`Transport`] carries the engine's messages and bulk
 //! data, with a [`Domain`] for the calls that involve the whole job, and optionally a
 //! [`Registration`] for remote memory access. [`Control`] carries a few messages about the job
 //! itself.
@@ -65,6 +66,15 @@ pub trait Bootstrap {
     /// Gives every rank's bytes, joined in rank order. Collective, and all ranks give the same length.
     /// It blocks and serves no request meanwhile, so it is for start-up.
     fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>>;
+}
+
+/// Processes that have found each other, and can open what a job needs between nodes.
+pub trait Network: Bootstrap + Send + Sync {
+    /// Opens the job's control messages, which any thread may use. Collective.
+    fn open_control(&self) -> Result<Box<dyn Control>>;
+
+    /// Opens this network's own transport. Collective, after [`open_control`](Self::open_control).
+    fn connect(self: Box<Self>) -> Result<Connection>;
 }
 
 /// Carries messages and bulk fragments between PEs.

@@ -10,8 +10,6 @@ use gpu::{MockGpu, gpu_address, host_address};
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::copy::read;
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
-#[cfg(feature = "mpi")]
-use oxshmem_proxy::Bootstrap;
 use oxshmem_proxy::{Config, ContextId, Local, MAILBOX_BYTES, Network, Proxy, RemoteOp, Ticket};
 
 pub const HOST: u8 = 1;
@@ -60,13 +58,14 @@ impl Reach {
         #[cfg(feature = "mpi")]
         if let Self::Mpi(transport) = self {
             // Debian's Open MPI 4 has no windows between hosts, which `tests/network.rs` covers.
-            let old = Network::library().is_some_and(|name| name.starts_with("Open MPI v4"));
+            let old =
+                oxshmem_proxy::mpi::library().is_some_and(|name| name.starts_with("Open MPI v4"));
             if transport == "windows" && old && oxshmem_harness::on_test_hosts() {
                 return;
             }
             return oxshmem_harness::Launch::mpirun(pes).env("OXSHMEM_TRANSPORT", transport).run(
                 || {
-                    let network = Network::start().unwrap();
+                    let network = oxshmem_proxy::mpi::start().unwrap();
                     let (me, mailbox) = (network.rank(), map(MAILBOX_BYTES).addr());
                     let bases = |segment, pe| if pe == me { base(segment) } else { 0 };
                     Pe::run(me, pes, bases, (vec![me], vec![mailbox]), Some(network), &body);
@@ -107,7 +106,7 @@ impl Pe {
         pes: usize,
         base: impl Fn(u8, usize) -> usize,
         (node, mailboxes): (Vec<usize>, Vec<usize>),
-        network: Option<Network>,
+        network: Option<Box<dyn Network>>,
         body: impl Fn(&Self),
     ) {
         let segments = Arc::new(Segments::default());
@@ -121,7 +120,7 @@ impl Pe {
             eprintln!("fatal: {error}");
             std::process::exit(1)
         });
-        let network = network.map(|network| network.connect().unwrap());
+        let network = network.map(|network| oxshmem_proxy::connect(network).unwrap());
         let config =
             Config { me, pes, segments: segments.clone(), node, mailboxes, network, fatal };
         // SAFETY: nothing is ever unmapped.

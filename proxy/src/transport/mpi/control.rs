@@ -7,7 +7,7 @@ use ::mpi::ffi;
 use oxshmem_core::{Result, error};
 
 use super::calls::{Request, byte, call};
-use super::network::Network;
+use super::communicator::Communicator;
 use crate::transport::traits::{Control, Pending};
 
 const TAG: c_int = 0;
@@ -15,7 +15,7 @@ const TAG: c_int = 0;
 /// One PE's end of the job's control messages.
 pub struct MpiControl {
     /// Gone after a clean close, and leaked otherwise.
-    network: Option<Network>,
+    network: Option<Communicator>,
     /// Synchronous sends, each of which completes when its receiver has taken it.
     sending: Vec<(Request, Vec<u8>)>,
     receiving: Option<(Request, usize, Vec<u8>)>,
@@ -28,14 +28,14 @@ unsafe impl Send for MpiControl {}
 
 impl MpiControl {
     /// Collective.
-    pub fn open(network: &Network) -> Result<Self> {
+    pub fn open(network: &Communicator) -> Result<Self> {
         // SAFETY: a network's communicator is live.
-        let network = Some(unsafe { Network::from_raw(network.comm) }?);
+        let network = Some(unsafe { Communicator::from_raw(network.comm) }?);
         Ok(Self { network, sending: Vec::new(), receiving: None, closing: None })
     }
 
     fn comm(&self) -> Result<ffi::MPI_Comm> {
-        let network = self.network.as_ref().filter(|_| Network::is_initialized());
+        let network = self.network.as_ref().filter(|_| super::process::is_initialized());
         network.map(|network| network.comm).ok_or_else(|| error!(Ended, "the job has ended"))
     }
 }

@@ -1,24 +1,23 @@
-//! The calls of the MPI transport that involve the whole job: agreeing on the thread level and on
-//! windows, making windows, and the last barrier.
+//! The calls of the MPI transport that involve the whole job: agreeing on windows,
+//! making them, and the last barrier.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ::mpi::ffi;
 use oxshmem_core::segment::Segment;
 use oxshmem_core::settings::{Settings, Transport as Choice};
 use oxshmem_core::{Error, Result, error};
 use parking_lot::Mutex;
 
 use super::calls::{Request, call};
-use super::network::Network;
+use super::communicator::Communicator;
 use super::window::WindowProxy;
 use crate::transport::traits::{Bootstrap, Domain, Pending, Registration};
 
 pub struct MpiDomain {
     /// Gone after a clean shutdown, and leaked otherwise.
-    network: Mutex<Option<Network>>,
+    network: Mutex<Option<Communicator>>,
     /// Whether bulk data moves through windows. Cleared if MPI fails to make them.
     windows: AtomicBool,
     /// Whether the user asked for windows, so that doing without is an error.
@@ -26,37 +25,16 @@ pub struct MpiDomain {
 }
 
 impl MpiDomain {
-    /// Checks that every rank allows threads and has the same `OXSHMEM_TRANSPORT`. Collective.
-    pub fn open(network: Network) -> Result<Self> {
-        let mut level = 0;
-        // SAFETY: a network shows that MPI is running.
-        let threaded = unsafe {
-            call!(MPI_Query_thread(&mut level))?;
-            level >= ffi::RSMPI_THREAD_MULTIPLE
-        };
+    /// Collective.
+    pub fn open(network: Communicator) -> Result<Self> {
         let setting = Settings::from_env()?.transport.unwrap_or(Choice::Auto);
-        let ranks = network.allgather(&[threaded.into(), setting as u8, has_rdma().into()])?;
-        let all = |field: usize, value: u8| ranks.chunks(3).all(|rank| rank[field] == value);
-        if !all(0, 1) {
-            return Err(error!(
-                Launch,
-                "PEs on other nodes are served by a thread, which needs MPI_THREAD_MULTIPLE: start MPI \
-                 with MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided), or in Rust with \
-                 mpi::initialize_with_threading(mpi::Threading::Multiple)"
-            ));
-        }
-        if !all(1, setting as u8) {
-            return Err(error!(Setting, "OXSHMEM_TRANSPORT must be the same on every PE"));
-        }
-        if !all(2, 1) {
-            super::finalize_workaround::arrange(&network)?;
-        }
+        let rdma = network.allgather(&[has_rdma().into()])?.iter().all(|has| *has == 1);
         let windows_required = setting == Choice::Windows;
-        let windows = AtomicBool::new(windows_required || setting == Choice::Auto && all(2, 1));
+        let windows = AtomicBool::new(windows_required || setting == Choice::Auto && rdma);
         Ok(Self { network: Mutex::new(Some(network)), windows, windows_required })
     }
 
-    fn with_network<T>(&self, call: impl FnOnce(&Network) -> Result<T>) -> Result<T> {
+    fn with_network<T>(&self, call: impl FnOnce(&Communicator) -> Result<T>) -> Result<T> {
         call(self.network.lock().as_ref().ok_or_else(|| error!(Ended, "the job has ended"))?)
     }
 }
@@ -88,7 +66,7 @@ impl Domain for MpiDomain {
     fn on_finalize(&self, report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
         let fix = "end the job first (drop it, or call shmem_finalize)";
         let cause = error!(Transport, "MPI is being finalized under a running job: {fix}");
-        self.with_network(|network| network.before_finalize(Box::new(|| report(cause))))
+        super::process::before_finalize(Box::new(|| report(cause)))
     }
 
     fn start_barrier(&self) -> Result<Box<dyn Pending>> {

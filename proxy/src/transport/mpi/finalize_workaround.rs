@@ -15,7 +15,7 @@ use ::mpi::ffi;
 use oxshmem_core::Result;
 
 use super::calls::{Request, byte, call, version};
-use super::network::Network;
+use super::communicator::Communicator;
 use crate::transport::traits::{Bootstrap, Pending};
 
 /// Long enough for every rank to leave the exchange.
@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 /// Makes `MPI_Finalize` start with the exchange, whoever calls it, if this MPI needs that and the
 /// network holds all its ranks. Collective.
-pub(super) fn arrange(network: &Network) -> Result<()> {
+pub(super) fn arrange(network: &Communicator) -> Result<()> {
     static ARRANGED: AtomicBool = AtomicBool::new(false);
     let mut world = 0;
     // SAFETY: a network shows that MPI is running.
@@ -33,7 +33,7 @@ pub(super) fn arrange(network: &Network) -> Result<()> {
         return Ok(());
     }
     // An error is left for `MPI_Finalize` to meet and report.
-    network.before_finalize(Box::new(|| _ = exchange()))
+    super::process::before_finalize(Box::new(|| _ = exchange()))
 }
 
 fn exchange() -> Result<()> {

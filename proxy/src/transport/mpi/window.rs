@@ -7,7 +7,7 @@ use oxshmem_core::segment::Segment;
 use oxshmem_core::{Result, error};
 
 use super::calls::{Request, byte, call};
-use super::network::Network;
+use super::communicator::Communicator;
 use crate::transport::traits::{Bootstrap, Pending, Registration, RmaAddress};
 
 /// Contexts share this many windows, so that one's flush seldom waits for another's puts.
@@ -30,7 +30,7 @@ impl WindowProxy {
     ///
     /// # Safety
     /// The segment stays mapped until the pool is freed.
-    pub(super) unsafe fn create(network: &Network, segment: &Segment) -> Result<Self> {
+    pub(super) unsafe fn create(network: &Communicator, segment: &Segment) -> Result<Self> {
         let base = segment.mapped(0, network.rank());
         let mut pool = Self { windows: Vec::new(), len: base.map_or(0, |_| segment.backed()) };
         let (base, len) = (base.unwrap_or_default().cast(), pool.len as ffi::MPI_Aint);
