@@ -25,11 +25,23 @@ pub enum AtomicOp {
     Xor = 7,
     /// Adds `f32` or `f64`.
     FloatAdd = 8,
+    /// Keeps the lesser unsigned integer.
+    Min = 9,
+    /// Keeps the greater unsigned integer.
+    Max = 10,
+    /// Keeps the lesser signed integer.
+    SignedMin = 11,
+    /// Keeps the greater signed integer.
+    SignedMax = 12,
+    /// Keeps the lesser `f32` or `f64`. A NaN loses to any number.
+    FloatMin = 13,
+    /// Keeps the greater `f32` or `f64`. A NaN loses to any number.
+    FloatMax = 14,
 }
 
 impl AtomicOp {
     /// Every operation, by number.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 15] = [
         Self::Fetch,
         Self::Set,
         Self::Swap,
@@ -39,6 +51,12 @@ impl AtomicOp {
         Self::Or,
         Self::Xor,
         Self::FloatAdd,
+        Self::Min,
+        Self::Max,
+        Self::SignedMin,
+        Self::SignedMax,
+        Self::FloatMin,
+        Self::FloatMax,
     ];
 
     /// The inverse of `op as u8`.
@@ -80,8 +98,16 @@ pub struct Amo {
 }
 
 macro_rules! apply {
-    ($amo:expr, $word:expr, $int:ty, $float:ty) => {{
+    ($amo:expr, $word:expr, $int:ty, $signed:ty, $float:ty) => {{
         let (word, operand) = ($word, $amo.operand as $int);
+        let (signed, float) = (operand as $signed, <$float>::from_bits(operand));
+        // A word that stays as it is needs no write, so its cache line stays shared.
+        macro_rules! replace_if {
+            ($wins:expr) => {
+                word.fetch_update(AcqRel, Acquire, |old| $wins(old).then_some(operand))
+                    .unwrap_or_else(|old| old)
+            };
+        }
         match $amo.op {
             AtomicOp::Fetch => word.load(Acquire),
             AtomicOp::Set => {
@@ -98,9 +124,19 @@ macro_rules! apply {
             AtomicOp::Xor => word.fetch_xor(operand, AcqRel),
             AtomicOp::FloatAdd => word
                 .fetch_update(AcqRel, Acquire, |old| {
-                    Some((<$float>::from_bits(old) + <$float>::from_bits(operand)).to_bits())
+                    Some((<$float>::from_bits(old) + float).to_bits())
                 })
                 .unwrap_or_else(|old| old),
+            AtomicOp::Min => replace_if!(|old| operand < old),
+            AtomicOp::Max => replace_if!(|old| operand > old),
+            AtomicOp::SignedMin => replace_if!(|old| signed < old as $signed),
+            AtomicOp::SignedMax => replace_if!(|old| signed > old as $signed),
+            AtomicOp::FloatMin => replace_if!(|old| {
+                float < <$float>::from_bits(old) || <$float>::from_bits(old).is_nan()
+            }),
+            AtomicOp::FloatMax => replace_if!(|old| {
+                float > <$float>::from_bits(old) || <$float>::from_bits(old).is_nan()
+            }),
         }
     }};
 }
@@ -123,12 +159,12 @@ impl Amo {
             Width::Four => {
                 // SAFETY: the caller vouches for size and alignment.
                 let word = unsafe { AtomicU32::from_ptr(word.cast()) };
-                u64::from(apply!(self, word, u32, f32))
+                u64::from(apply!(self, word, u32, i32, f32))
             }
             Width::Eight => {
                 // SAFETY: the caller vouches for size and alignment.
                 let word = unsafe { AtomicU64::from_ptr(word.cast()) };
-                apply!(self, word, u64, f64)
+                apply!(self, word, u64, i64, f64)
             }
         }
     }

@@ -15,6 +15,8 @@ pub(crate) mod sealed {
     pub trait Atom: Sized {
         const WIDTH: super::Width;
         const ADD: super::AtomicOp;
+        const MIN_OP: super::AtomicOp;
+        const MAX_OP: super::AtomicOp;
         const ONE: Self;
         fn to_word(self) -> u64;
         fn from_word(word: u64) -> Self;
@@ -28,10 +30,12 @@ pub trait Atom: sealed::Atom + Pod + PartialOrd + fmt::Debug + Send + Sync {}
 pub trait Integer: Atom {}
 
 macro_rules! atoms {
-    ($add:ident: $($type:ty as $bits:ty),+) => {$(
+    ($add:ident, $min:ident, $max:ident: $($type:ty as $bits:ty),+) => {$(
         impl sealed::Atom for $type {
             const WIDTH: Width = if size_of::<Self>() == 4 { Width::Four } else { Width::Eight };
             const ADD: AtomicOp = AtomicOp::$add;
+            const MIN_OP: AtomicOp = AtomicOp::$min;
+            const MAX_OP: AtomicOp = AtomicOp::$max;
             const ONE: Self = 1 as Self;
 
             #[inline(always)]
@@ -49,8 +53,9 @@ macro_rules! atoms {
     )+};
 }
 
-atoms!(Add: u32 as u32, i32 as u32, u64 as u64, i64 as u64, usize as u64, isize as u64);
-atoms!(FloatAdd: f32 as u32, f64 as u64);
+atoms!(Add, Min, Max: u32 as u32, u64 as u64, usize as u64);
+atoms!(Add, SignedMin, SignedMax: i32 as u32, i64 as u64, isize as u64);
+atoms!(FloatAdd, FloatMin, FloatMax: f32 as u32, f64 as u64);
 
 impl Integer for u32 {}
 impl Integer for i32 {}

@@ -89,7 +89,8 @@ impl Ctx<'_> {
         Ok(self.raw.get().try_lock(at)?.then(|| LockGuard { ctx: self, at }))
     }
 
-    /// The PE that holds `lock`. `None` if it is free, changing hands, or held by a kernel.
+    /// The PE that holds `lock`, by its number in the world. `None` if it is free, changing hands, or
+    /// held by a kernel.
     #[track_caller]
     pub fn lock_holder<M: Memory>(&self, lock: &Lock<'_, M>) -> Result<Option<usize>> {
         self.raw.get().lock_holder(lock.addr(self)?)

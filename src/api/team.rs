@@ -1,6 +1,5 @@
 //! Teams: ordered sets of PEs that make collective calls together.
 
-use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -16,8 +15,8 @@ use crate::runtime::Runtime;
 /// more.
 ///
 /// All members make a team's collective calls in the same order, and get an error that shows both
-/// sides if they do not. So a team belongs to one thread at a time. Dropping it destroys it, and
-/// waits for nobody.
+/// sides if they do not. Threads can share a team, but only one at a time makes its collective calls:
+/// a second gets an error. Dropping it destroys it, and waits for nobody.
 ///
 /// A collective's buffers may be symmetric or private, in host or GPU memory, and may differ in that
 /// from PE to PE. A destination may be longer than it needs to be. Every collective waits for all
@@ -26,7 +25,7 @@ pub struct Team<'job> {
     /// Borrows `rt`, so it drops first and is only ever lent for less than `'static`.
     group: Held,
     pub(crate) rt: Arc<Runtime>,
-    marker: PhantomData<(&'job (), Cell<()>)>,
+    marker: PhantomData<&'job ()>,
 }
 
 /// Hides a group's reference from the compiler, which would take it to outlast any call that is given
@@ -85,12 +84,13 @@ impl Team<'_> {
     }
 
     /// The number in the team of the PE `steps` further round the ring: 1 is the next, -1 the previous.
+    /// It is a number for this team's own [`ctx`](Self::ctx), and not for the world's.
     #[inline]
     pub fn ring(&self, steps: isize) -> usize {
         (self.pe() + steps.rem_euclid(self.pes() as isize) as usize) % self.pes()
     }
 
-    /// The number in the world, which is what a [`Ctx`](crate::Ctx) takes, of the team's PE `pe`.
+    /// The number in the world of the team's PE `pe`.
     #[inline]
     pub fn world_pe(&self, pe: usize) -> Option<usize> {
         self.group.pe(pe)
@@ -113,6 +113,15 @@ impl Team<'_> {
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.group.sync()
+    }
+
+    /// **Collective.** Makes a team of the PEs that give the same `colour`, numbered in the order of
+    /// their `key`, and then as in this team: `MPI_Comm_split`.
+    #[track_caller]
+    pub fn split(&self, colour: usize, key: usize) -> Result<Self> {
+        // Flipping the top bit keeps the order of keys.
+        let group = self.group.split_by(Some(colour as u64), key as i64 ^ i64::MIN)?;
+        Ok(Self::new(&self.rt, group.expect("a member with a colour gets a group")))
     }
 
     /// **Collective.** Makes a team of the `size` PEs `start`, `start + stride` and so on, numbered as

@@ -2,13 +2,11 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 use oxshmem_core::Result;
 use oxshmem_core::segment::{Addr, MemoryKind};
 
-use crate::runtime::OwnedContext;
 use crate::{Array, Atom, Atomic, Atomics, Ctx, Heap, Team};
 
 /// The job: the [`Team`] of all its PEs, and the source of allocations and contexts. Handles made
@@ -44,7 +42,7 @@ pub struct Location {
 impl<'job> World<'job> {
     /// Makes a context, for this thread or to send to another. This is not collective.
     pub fn ctx(&self) -> Result<Ctx<'job>> {
-        Ok(Ctx { raw: OwnedContext::new(Arc::clone(self.runtime()))?, marker: PhantomData })
+        self.team.ctx()
     }
 
     /// The host heap, which also aligns, resizes and frees.

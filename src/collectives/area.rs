@@ -54,10 +54,10 @@ pub(super) const fn inbox(index: usize, round: u32) -> usize {
 
 /// The size of a slot's area in a job so placed. It is touched only as far as it is used.
 pub(crate) fn area_bytes(placement: &Placement) -> usize {
-    // A team's nodes are its runs of consecutive PEs that share memory, and none has more than the
-    // world.
-    let runs = placement.leaders.chunk_by(|a, b| a == b).count();
-    frame(if runs == 1 { 3 } else { 5 + 2 * inboxes(runs) }).next_multiple_of(4096)
+    // A team's nodes are its runs of consecutive members that share memory. A split can order the
+    // PEs so that each is a run.
+    let pes = placement.pes();
+    frame(if placement.node.len() == pes { 3 } else { 5 + 2 * inboxes(pes) }).next_multiple_of(4096)
 }
 
 /// The offsets of the words that must be zero when a team starts in an area of `bytes`.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use oxshmem_core::copy::{read, write};
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
@@ -80,18 +81,9 @@ impl Group<'_> {
         source: *const u8,
         bytes: usize,
     ) -> Result<usize> {
-        const ENTRY: usize = size_of::<[usize; 2]>();
         let mut collective = self.begin(Tag::new(CallKind::Collect, 0, 0))?;
-        let mut table = vec![[0usize; 2]; self.size()];
         let (dest, source) = collective.buffers(dest, source)?;
-        let mut entry = [bytes, room];
-        let [entries, mine] =
-            [table.as_mut_ptr(), &raw mut entry].map(|at| Operand::private(at.cast()));
-        // SAFETY: the table has an entry for each member.
-        unsafe {
-            collective
-                .gather(entries, mine, self.size() * ENTRY, ENTRY, |r| r * ENTRY..(r + 1) * ENTRY)
-        }?;
+        let mut table = collective.fcollect_value([bytes, room])?;
 
         let all = table.iter().fold(0usize, |sum, [bytes, _]| sum.saturating_add(*bytes));
         if let Some(rank) =
@@ -116,6 +108,17 @@ impl Group<'_> {
 }
 
 impl Collective<'_> {
+    /// Gives every member's `value`, by rank.
+    #[track_caller]
+    pub(super) fn fcollect_value<T: Pod>(&mut self, mut value: T) -> Result<Vec<T>> {
+        let (mut table, each) = (vec![value; self.size()], size_of::<T>());
+        let [all, mine] =
+            [table.as_mut_ptr(), &raw mut value].map(|at| Operand::private(at.cast()));
+        let piece = |rank: usize| rank * each..(rank + 1) * each;
+        // SAFETY: the table has an entry for each member.
+        unsafe { self.gather(all, mine, self.size() * each, each, piece) }.map(|()| table)
+    }
+
     /// A word goes as the round's value, so it costs no more than a barrier.
     ///
     /// # Safety

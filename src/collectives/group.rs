@@ -7,6 +7,7 @@ use oxshmem_core::{Error, Result, error};
 
 use super::round::{Collective, Extremes};
 use super::teams::{GroupState, Teams};
+use super::turn::Hold;
 use super::{CallKind, Element, Members, Tag};
 use crate::endpoint::Endpoint;
 
@@ -46,6 +47,13 @@ impl<'r> Group<'r> {
     #[inline(always)]
     pub(super) fn begin(&self, tag: Tag) -> Result<Collective<'_>> {
         Collective::begin(self.ep, self.state(), self.private, tag.of(self.element))
+    }
+
+    /// Keeps the group for this thread, so that no other's collective comes between the steps of a
+    /// call. Holds nest.
+    pub fn hold(&self) -> Result<Hold<'_>> {
+        self.ep.check_not_exclusive()?;
+        self.state().turn.hold()
     }
 
     #[inline(always)]

@@ -32,6 +32,7 @@ mod summary;
 mod tag;
 mod teams;
 mod transfer;
+mod turn;
 
 pub(crate) use area::area_bytes;
 pub use element::{Element, Family};
@@ -41,3 +42,4 @@ pub use reducer::{Combine, Number, Op, Reducer};
 pub use slots::TEAM_SLOTS;
 pub use tag::{CallKind, Tag};
 pub(crate) use teams::Teams;
+pub(crate) use turn::Hold;

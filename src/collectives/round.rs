@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use oxshmem_core::copy::{copy, read};
 use oxshmem_core::segment::{Addr, MemoryKind};
@@ -19,12 +19,11 @@ use super::area::{
 use super::buffer::Operand;
 use super::summary::{MemberTag, NOBODY, Summary};
 use super::teams::GroupState;
+use super::turn::Taken;
 use super::{CallKind, Reducer, Tag};
 use crate::endpoint::Endpoint;
 use crate::monitor::name_pes;
 
-/// Stands in for the number of the last round while a thread is in a collective.
-const BUSY: u64 = u64::MAX;
 /// The most bytes of an error that other members get: its kind, its text, and zeros.
 const ERROR_BYTES: usize = 1024;
 
@@ -59,6 +58,7 @@ pub(super) struct Collective<'g> {
     pub round: u32,
     /// Whether the proxy has transfers of this collective under way.
     pub pending: bool,
+    taken: Taken,
     tag: Tag,
     /// What this member brought to the last round. Reading a post takes its cache lines from the
     /// writer, so a member reads its own value here, and small data from its mirror.
@@ -77,22 +77,19 @@ impl<'g> Collective<'g> {
     ) -> Result<Self> {
         ep.check_running()?;
         ep.check_not_exclusive()?;
-        match state.last.swap(BUSY, Acquire) {
-            BUSY => Err(error!(
-                InvalidArgument,
-                "two threads are in collectives on one team or pSync: give each thread one of its own"
-            )),
-            last => Ok(Self {
-                ep,
-                state,
-                private,
-                round: last as u32,
-                pending: false,
-                value: 0,
-                mirrored: false,
-                tag,
-            }),
-        }
+        let taken = state.turn.take()?;
+        let round = taken.round;
+        Ok(Self {
+            ep,
+            state,
+            private,
+            round,
+            taken,
+            pending: false,
+            value: 0,
+            mirrored: false,
+            tag,
+        })
     }
 }
 
@@ -101,7 +98,8 @@ impl Drop for Collective<'_> {
     fn drop(&mut self) {
         // Only an error leaves transfers under way, and the caller is about to take its buffers back.
         let _ = self.complete();
-        self.state.last.store(self.round.into(), Release);
+        self.taken.round = self.round;
+        self.state.turn.give(self.taken);
     }
 }
 

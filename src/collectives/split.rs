@@ -4,6 +4,7 @@
 use oxshmem_core::{Result, error};
 
 use super::group::StateRef;
+use super::round::Collective;
 use super::slots::FIRST_FOR_SPLITS;
 use super::teams::GroupState;
 use super::{CallKind, Group, Members, Op, Reducer, Tag};
@@ -17,7 +18,20 @@ impl<'r> Group<'r> {
         let stride = if size == 1 { 1 } else { stride };
         let tag =
             Tag::new(CallKind::SplitStrided, (start as u64) << 32 | size as u64, stride as u64);
-        self.split(tag, ranks.clone().any(|rank| rank == self.rank()).then_some(ranks))
+        let joins = ranks.clone().any(|rank| rank == self.rank());
+        self.split(&mut self.begin(tag)?, joins.then_some(ranks))
+    }
+
+    /// Collective: the group of the members that give this `colour`, in the order of their `key`,
+    /// and then of their ranks here. A member that gives no colour gets no group.
+    #[track_caller]
+    pub fn split_by(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
+        let mut collective = self.begin(Tag::new(CallKind::Split, 0, 0))?;
+        let mine = [colour.is_some().into(), colour.unwrap_or(0), key.cast_unsigned()];
+        let table = collective.fcollect_value::<[u64; 3]>(mine)?;
+        let mut ranks: Vec<_> = (0..self.size()).filter(|r| table[*r][..2] == mine[..2]).collect();
+        ranks.sort_by_key(|rank| table[*rank][2].cast_signed());
+        self.split(&mut collective, colour.map(|_| ranks.into_iter()))
     }
 
     /// Collective: lays the ranks out in rows of `xrange`, and gives this member's row and column.
@@ -31,16 +45,20 @@ impl<'r> Group<'r> {
         }
         let (width, size) = (xrange.min(self.size()), self.size());
         let (tag, x) = (Tag::new(CallKind::Split2d, width as u64, 0), self.rank() % width);
-        let row = self.split(tag, Some(self.rank() - x..size.min(self.rank() - x + width)))?;
-        let column = self.split(tag, Some((x..size).step_by(width)))?;
+        let (mut collective, first) = (self.begin(tag)?, self.rank() - x);
+        let row = self.split(&mut collective, Some(first..size.min(first + width)))?;
+        let column = self.split(&mut collective, Some((x..size).step_by(width)))?;
         Ok(row.zip(column).expect("every member has a row and a column"))
     }
 
     /// Agrees on a slot that is free on all who join a new group. Those groups do not overlap.
     #[track_caller]
-    fn split(&self, tag: Tag, joins: Option<impl Iterator<Item = usize>>) -> Result<Option<Self>> {
+    fn split(
+        &self,
+        collective: &mut Collective<'_>,
+        joins: Option<impl Iterator<Item = usize>>,
+    ) -> Result<Option<Self>> {
         let (ep, teams, and) = (self.ep, self.teams, Reducer::of::<u64>(Op::And)?);
-        let mut collective = self.begin(tag)?;
         let (wanted, seed) = ((FIRST_FOR_SPLITS, joins.is_some()), self.slot() as u64);
         let slot =
             teams.slots.agree(ep, wanted, seed, |words| collective.reduce_small(words, and))?;

@@ -35,6 +35,7 @@ calls! {
     Explanation => |_, _| ("a call that a PE has refused"),
     SplitStrided => |ranks, stride| ("a split with start {}, stride {} and size {}", ranks >> 32, stride as i64, ranks as u32),
     Split2d => |width, _| ("a 2-D split into rows of {width}"),
+    Split => |_, _| ("a split by colour and key"),
     Broadcast => |bytes, root| ("a broadcast of {bytes} bytes from root {root}"),
     Fcollect => |bytes, _| ("an fcollect of {bytes} bytes a PE"),
     Collect => |_, _| ("a collect"),

@@ -4,8 +4,8 @@
 //! exchanges with. They count departures to learn when their [slot](super::slots) is free. A member
 //! that goes on using the group learns from the same notice that it waits in vain.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::segment::Addr;
@@ -16,6 +16,7 @@ use super::members::{Levels, Members, Plan};
 use super::set_cache::SetCache;
 use super::set_inbox::SetInbox;
 use super::slots::Slots;
+use super::turn::Turn;
 use crate::endpoint::{CONTROL_SEGMENT, ContextTracker, Endpoint};
 use crate::rma::{Completion, Context, Place};
 
@@ -32,8 +33,7 @@ pub(super) struct GroupState {
     pub(super) levels: Levels,
     /// The address of the area of each rank in `levels.node`.
     pub(super) areas: Box<[usize]>,
-    /// The number of the last round, or `round::BUSY` while a thread is in a collective.
-    pub(super) last: AtomicU64,
+    pub(super) turn: Turn,
     /// Which way the next `Collective::alternating_rotation` goes.
     pub(super) backwards: AtomicBool,
     pub(super) tracker: ContextTracker,
@@ -56,7 +56,7 @@ impl GroupState {
             rank,
             levels,
             areas,
-            last: 0.into(),
+            turn: Turn::default(),
             backwards: false.into(),
             tracker: ContextTracker::of_team(slot),
         }
@@ -124,7 +124,7 @@ impl Teams {
 
     /// Leaves a group, and waits for no other member.
     pub(super) fn depart(&self, ep: &Endpoint, state: &GroupState) {
-        state.announce(ep, ep.me(), state.last.load(Relaxed) as u32, 1);
+        state.announce(ep, ep.me(), state.turn.round(), 1);
         self.slots.drain(state.slot, state.areas.len() + state.partners().count());
     }
 }

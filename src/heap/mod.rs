@@ -23,7 +23,7 @@ use returned::Returned;
 use space::Space;
 pub use space::announce;
 
-use crate::collectives::{CallKind, Group, Tag};
+use crate::collectives::{CallKind, Group, Hold, Tag};
 use crate::endpoint::Endpoint;
 
 /// A cap on the bytes allocated from each heap.
@@ -63,6 +63,8 @@ struct HeapCall<'a> {
     state: MutexGuard<'a, HeapState>,
     ep: &'a Endpoint,
     backing: &'a dyn Backing,
+    /// Another thread's collective between two steps could leave the PEs with different heaps.
+    _world: Hold<'a>,
 }
 
 impl Drop for HeapCall<'_> {
@@ -260,8 +262,9 @@ impl RawHeap {
     /// Starts a collective call: completes this PE's operations, checks that every PE makes the
     /// same call, and reclaims the allocations that all have released.
     #[track_caller]
-    fn enter<'a>(&'a self, world: &Group<'a>, tag: Tag) -> Result<HeapCall<'a>> {
+    fn enter<'a>(&'a self, world: &'a Group<'a>, tag: Tag) -> Result<HeapCall<'a>> {
         let mut state = self.state.lock();
+        let _world = world.hold()?;
         // Taken first: what another thread drops later may still have traffic on its way. While a
         // stream is busy its operations may name these, so they wait for a later call.
         let count = self.dropped.lock().len();
@@ -272,7 +275,7 @@ impl RawHeap {
         for addr in state.released.take_common(world, tag)? {
             self.reclaim(&mut state, addr);
         }
-        Ok(HeapCall { state, ep: world.ep, backing: &*self.backing })
+        Ok(HeapCall { state, ep: world.ep, backing: &*self.backing, _world })
     }
 
     fn check_size(&self, used: usize, bytes: usize) -> Result<()> {

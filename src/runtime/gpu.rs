@@ -28,6 +28,11 @@ impl Runtime {
         let opened = match self.endpoint.gpu.get() {
             Some(opened) => opened,
             None => {
+                let world = self.world();
+                let _held = world.hold()?;
+                if let Some(by_another_thread) = self.endpoint.gpu.get() {
+                    return by_another_thread.as_ref().map_err(Clone::clone);
+                }
                 let opened = self.attach_gpu();
                 self.endpoint.gpu.get_or_init(|| opened)
             }

@@ -6,6 +6,7 @@ mod faults;
 mod model;
 mod on_heap;
 mod teams;
+mod threads;
 
 use common::{Launch, by_every_route, in_job};
 use oxshmem::Op;
@@ -169,5 +170,6 @@ host_heap_tests!(
     strided_transfers_keep_their_gaps,
     transfers_to_oneself_may_overlap,
     non_blocking_atomics_fetch,
+    minima_and_maxima_follow_the_words_type,
     many_words_are_tested_and_awaited
 );

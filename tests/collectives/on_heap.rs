@@ -157,6 +157,36 @@ pub fn non_blocking_atomics_fetch<M: Memory>(
     Ok(())
 }
 
+pub fn minima_and_maxima_follow_the_words_type<M: Memory>(
+    world: &World<'_>,
+    heap: Heap<'_, '_, M>,
+) -> Result<()> {
+    let (ctx, pe) = (world.ctx()?, world.ring(1));
+    macro_rules! check {
+        ($($type:ty: $start:expr, $low:expr, $high:expr;)+) => {$({
+            let (words, [start, low, high]) = (heap.atomics::<$type>(2)?, [$start, $low, $high]);
+            ctx.atomic_set_each(&words, [(0, start, pe), (1, start, pe)])?;
+            ctx.fence()?;
+            ctx.atomic_min_each(&words, [(0, high, pe), (0, low, pe), (0, start, pe)])?;
+            ctx.atomic_max_each(&words, [(1, low, pe), (1, high, pe), (1, start, pe)])?;
+            ctx.fence()?;
+            assert_eq!(ctx.atomic_fetch_min(words.at(0), high, pe)?, low);
+            assert_eq!(ctx.atomic_fetch_max(words.at(1), low, pe)?, high);
+            world.barrier()?;
+            assert_eq!(words.to_vec()?, [low, high]);
+        })+};
+    }
+    check! {
+        u32: 2, 1, u32::MAX - 1;
+        u64: 2, 1, u64::MAX - 1;
+        i32: -2, -3, -1;
+        i64: 0, -1, 1 << 40;
+        f32: f32::NAN, -2.0, -1.0;
+        f64: f64::NAN, -2.0, -1.0;
+    }
+    Ok(())
+}
+
 pub fn many_words_are_tested_and_awaited<M: Memory>(
     world: &World<'_>,
     heap: Heap<'_, '_, M>,

@@ -39,6 +39,38 @@ fn splits_nest_reverse_and_translate() {
 }
 
 #[test]
+fn a_split_by_colour_takes_any_pes_in_any_order() {
+    by_every_route(6, |world| {
+        let (me, mut rng) = (world.pe(), fastrand::Rng::with_seed(3));
+        // The first order makes each PE a node of its own, in a job of fewer nodes.
+        let mut cases = vec![([0; 6], [0, 3, 1, 4, 2, usize::MAX])];
+        cases.extend(
+            (0..8).map(|_| ([0; 6].map(|_| rng.usize(..3)), [0; 6].map(|_| rng.usize(..4)))),
+        );
+        for (colours, keys) in cases {
+            let team = world.split(colours[me], keys[me])?;
+            let mut want: Vec<usize> = (0..6).filter(|pe| colours[*pe] == colours[me]).collect();
+            want.sort_by_key(|pe| (keys[*pe], *pe));
+            assert_eq!((members(&team), team.fcollect_value(me)?), (want.clone(), want.clone()));
+            for pe in 0..6 {
+                assert_eq!(world.translate(pe, &team), want.iter().position(|one| *one == pe));
+            }
+            let mut below = vec![0; 20_000];
+            team.inclusive_scan(Op::Sum, &mut below, &vec![me; 20_000])?;
+            assert!(below == vec![want[..=team.pe()].iter().sum::<usize>(); 20_000]);
+            want.reverse();
+            assert_eq!(members(&team.split(0, team.pes() - team.pe())?), want);
+        }
+        // SAFETY: the group only lists its members.
+        let odd =
+            unsafe { sys::group(world) }.split_by((me % 2 == 1).then_some(0), -(me as i64))?;
+        let odd = odd.map(|group| group.members().iter().collect());
+        assert_eq!(odd, (me % 2 == 1).then_some(vec![5, 3, 1]));
+        Ok(())
+    });
+}
+
+#[test]
 fn slots_are_reused_and_start_clean() {
     by_every_route(3, |world| {
         let mut slots = HashSet::new();
@@ -170,22 +202,49 @@ fn threads_split_and_reduce_on_their_own_teams_at_once() {
 }
 
 #[test]
-fn a_second_thread_on_one_team_is_refused() {
-    in_job(&Launch::mapped(2), |world| {
-        // SAFETY: the runtime only synchronizes.
-        let (go, rt) = (world.atomic(0u32)?, unsafe { sys::runtime(world) });
-        if world.pe() == 1 {
-            go.wait_until(oxshmem::Cmp::Eq, 1)?;
-            return world.shared().sync();
-        }
-        let (ctx, (sender, outcomes)) = (world.ctx()?, std::sync::mpsc::channel());
-        std::thread::scope(|scope| {
-            for sender in [sender.clone(), sender] {
-                scope.spawn(move || sender.send(rt.shared().sync()));
-            }
-            assert_error(outcomes.recv().unwrap(), ErrorKind::InvalidArgument, &["two threads"]);
-            ctx.atomic_set(&go, 1, 1).and(outcomes.recv().unwrap())
-        })
+fn a_teams_context_takes_the_teams_numbers_in_every_call() {
+    by_every_route(3, |world| {
+        let (data, words) = (world.alloc::<usize>(8)?, world.atomics::<u64>(6)?);
+        // No PE has the same number in the team as in the world.
+        let team = world.split(0, world.ring(1))?;
+        let (ctx, next, me) = (team.ctx()?, team.ring(1), world.pe());
+        drop(team);
+        let (one, strides) = (|i: usize| data.view(i..=i), oxshmem::Strides::new(1, 1, 1));
+        ctx.put(one(0), &[me], next)?;
+        ctx.put_value(&data, 1, me, next)?;
+        ctx.put_signal(one(2), &[me], words.at(0), me as u64, next)?;
+        ctx.put_signal_add(one(3), &[me], words.at(1), me as u64, next)?;
+        ctx.put_strided(one(4), &[me], strides, next)?;
+        let source = [me];
+        ctx.nbi(|scope| {
+            scope.put(one(5), &source, next)?;
+            scope.put_signal(one(6), &source, words.at(2), me as u64, next)?;
+            scope.put_signal_add(one(7), &source, words.at(3), me as u64, next)
+        })?;
+        ctx.atomic_add(words.at(4), me as u64, next)?;
+        ctx.atomic_add_each(&words, [(5, me as u64, next)])?;
+        ctx.quiet_pes(&[next])?;
+        world.sync()?;
+        let left = world.ring(-1);
+        assert_eq!((data.to_vec()?, words.to_vec()?), (vec![left; 8], vec![left as u64; 6]));
+
+        let (mut got, mut old) = ([9; 3], 9);
+        ctx.get(&mut got[..1], one(0), next)?;
+        ctx.get_strided(&mut got[1..2], one(0), strides, next)?;
+        ctx.nbi(|scope| {
+            scope.get(&mut got[2..], one(0), next)?;
+            scope.atomic_fetch(&mut old, words.at(0), next)
+        })?;
+        let fetched = (ctx.get_value(&data, 0, next)?, ctx.atomic_fetch(words.at(0), next)?);
+        assert_eq!((got, old, fetched), ([me; 3], me as u64, (me, me as u64)));
+
+        let alone = world.split(me, 0)?.ctx()?;
+        let outside = ["no PE 1", "team has PEs 0 to 0"];
+        assert_error(alone.put_value(&data, 0, 0, 1), ErrorKind::InvalidPe, &outside);
+        let updates = [(0, 10, 0), (0, 100, 1), (0, 100, 0)];
+        assert_error(alone.atomic_add_each(&words, updates), ErrorKind::InvalidPe, &outside);
+        assert_eq!(words.at(0).load()?, left as u64 + 10);
+        Ok(())
     });
 }
 

@@ -8,8 +8,8 @@ const MISUSES: [(&str, &str); 8] = [
     ("buffer_dies_early", "error[E0597]: `buffer` does not live long enough"),
     ("view_across_phase", "error[E0502]: cannot borrow `array` as mutable"),
     ("slice_escapes_phase", "error[E0521]: borrowed data escapes outside of closure"),
-    ("collective_in_phase", "cannot be shared between threads safely"),
-    ("context_shared", "cannot be shared between threads safely"),
+    ("array_twice_in_phase", "error[E0499]: cannot borrow `array` as mutable more than once"),
+    ("context_shared", "MakeOneCtxPerThread + 'static)` cannot be shared between threads safely"),
     ("handle_outlives_job", "error: lifetime may not live long enough"),
     ("free_behind_a_handle", "error[E0133]: call to unsafe function"),
 ];

@@ -46,6 +46,20 @@ template <class W> OXSHMEM_INLINE W apply(Amo op, W *at, W operand, W comparand)
 #endif
 }
 
+// The same, with the minima and maxima, which only hosts ask for. A NaN loses to any number.
+template <class W> OXSHMEM_INLINE W apply_posted(Amo op, W *at, W operand, W comparand) {
+  using F = typename FloatOf<W>::type;
+  if (op < Amo::Min) return apply(op, at, operand, comparand);
+  bool lowers = op == Amo::Min || op == Amo::SignedMin || op == Amo::FloatMin;
+  W sign = W(op >= Amo::SignedMin) << (8 * sizeof(W) - 1);
+  return update(at, [&](W old) {
+    W less = lowers ? operand : old, more = lowers ? old : operand;
+    bool wins = op < Amo::FloatMin ? (less ^ sign) < (more ^ sign)
+                                   : bit_cast<F>(less) < bit_cast<F>(more) || bit_cast<F>(old) != bit_cast<F>(old);
+    return wins ? operand : old;
+  });
+}
+
 constexpr u64 inbox_held = 1;   // someone is draining, or looking for entries
 constexpr u64 inbox_wanted = 2; // the drain kernel, which is faster than a waiter, is next
 
@@ -57,8 +71,8 @@ OXSHMEM_INLINE void execute_entry(Pinned *pinned, u32 slot, Pair entry) {
   switch (how >> 4 & 3) {
   case 0: port::store(reinterpret_cast<u8 *>(address), u8(operand)); break;
   case 1: port::store(reinterpret_cast<u16 *>(address), u16(operand)); break;
-  case 2: old = apply<u32>(op, reinterpret_cast<u32 *>(address), operand, comparand); break;
-  default: old = apply<u64>(op, reinterpret_cast<u64 *>(address), operand, comparand);
+  case 2: old = apply_posted<u32>(op, reinterpret_cast<u32 *>(address), operand, comparand); break;
+  default: old = apply_posted<u64>(op, reinterpret_cast<u64 *>(address), operand, comparand);
   }
   if (how & 64) port::store(&pinned->fetched[slot], old);
 }

@@ -28,7 +28,8 @@ enum class Call : u8 {
 };
 
 // Numbered as `AtomicOp` in Rust.
-enum class Amo : u8 { Fetch, Set, Swap, CompareSwap, Add, And, Or, Xor, FloatAdd };
+enum class Amo : u8 { Fetch, Set, Swap, CompareSwap, Add, And, Or, Xor, FloatAdd,
+                      Min, Max, SignedMin, SignedMax, FloatMin, FloatMax };
 
 // What a command asks for, and what its operands `a` and `b` hold.
 enum class Kind : u8 {

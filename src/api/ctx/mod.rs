@@ -2,16 +2,19 @@
 
 mod atomics;
 mod fetching;
+mod numbering;
 mod scope;
 mod strided;
 
-use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::UnwindSafe;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use oxshmem_core::Result;
 
+use numbering::Numbering;
 use oxshmem_core::atomic::AtomicOp;
 pub use scope::Scope;
 pub use strided::Strides;
@@ -20,19 +23,39 @@ pub(crate) use strided::extent;
 use crate::api::atomic::amo;
 use crate::rma::{Completion, Context};
 use crate::runtime::OwnedContext;
-use crate::{Memory, Sink, Source, View, Word};
+use crate::{Memory, Sink, Source, Team, View, Word};
 
 /// A stream of operations on other PEs' memory, with its own ordering and completion. Each thread
-/// uses its own, from [`World::ctx`](crate::World::ctx). PEs are numbered as in the world.
+/// uses its own, from [`World::ctx`](crate::World::ctx) or [`Team::ctx`], and numbers PEs as that team does.
 ///
 /// A put returns when its source may be reused; it is complete after [`quiet`](Self::quiet) or a
 /// barrier. A get, or an atomic that fetches, returns with its result. Dropping a context completes it.
 pub struct Ctx<'job> {
     pub(crate) raw: OwnedContext,
-    pub(crate) marker: PhantomData<(&'job (), Cell<()>)>,
+    /// The PEs of its team, unless that is the world.
+    members: Option<Arc<[u32]>>,
+    marker: PhantomData<(&'job (), dyn MakeOneCtxPerThread)>,
+}
+
+/// Keeps a context from being `Sync`. The compiler's message for a shared one quotes this name.
+trait MakeOneCtxPerThread: Send + Unpin + UnwindSafe {}
+
+impl<'job> Team<'job> {
+    /// Makes a context that numbers PEs as this team does. It may outlive the team. This is not
+    /// collective.
+    pub fn ctx(&self) -> Result<Ctx<'job>> {
+        let (rt, group) = (self.runtime(), self.group());
+        let members = (group.slot() != rt.world().slot()).then(|| group.members().share());
+        Ok(Ctx { raw: OwnedContext::new(Arc::clone(rt))?, members, marker: PhantomData })
+    }
 }
 
 impl Ctx<'_> {
+    #[inline(always)]
+    pub(crate) fn numbering(&self) -> Numbering<'_> {
+        Numbering(self.members.as_deref())
+    }
+
     /// Copies `source` to `pe`'s copy of `dest`, which has the same length.
     #[inline(always)]
     #[track_caller]
@@ -42,6 +65,7 @@ impl Ctx<'_> {
         source: impl Source<T>,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         // SAFETY: a blocking put is done with `source` on return.
         unsafe { put(self.raw.get(), dest.into(), source, pe, Completion::Blocking) }
     }
@@ -55,6 +79,7 @@ impl Ctx<'_> {
         source: impl Into<View<'a, T, M>>,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         // SAFETY: a blocking get is done with `dest` on return.
         unsafe { get(self.raw.get(), dest, source.into(), pe, Completion::Blocking) }
     }
@@ -69,6 +94,7 @@ impl Ctx<'_> {
         value: T,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         // SAFETY: the element lies in a live allocation, and a `T` has no padding.
         unsafe { self.raw.get().put_value(dest.into().element(index)?, value, pe) }
     }
@@ -82,6 +108,7 @@ impl Ctx<'_> {
         index: usize,
         pe: usize,
     ) -> Result<T> {
+        let pe = self.numbering().world_pe(pe)?;
         // SAFETY: the element lies in a live allocation, and any bits are a valid `T`.
         unsafe { self.raw.get().get_value(source.into().element(index)?, pe) }
     }
@@ -97,6 +124,7 @@ impl Ctx<'_> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         let signal = (signal.into(), AtomicOp::Set, value);
         // SAFETY: a blocking put is done with `source` on return.
         unsafe { put_signal(self.raw.get(), dest.into(), source, signal, pe, Completion::Blocking) }
@@ -113,6 +141,7 @@ impl Ctx<'_> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         let signal = (signal.into(), AtomicOp::Add, value);
         // SAFETY: a blocking put is done with `source` on return.
         unsafe { put_signal(self.raw.get(), dest.into(), source, signal, pe, Completion::Blocking) }
@@ -136,7 +165,8 @@ impl Ctx<'_> {
     /// Waits until this context's operations on `pes` are complete.
     #[track_caller]
     pub fn quiet_pes(&self, pes: &[usize]) -> Result<()> {
-        self.raw.get().quiet_pes(pes)
+        let pes: Result<Vec<_>> = pes.iter().map(|pe| self.numbering().world_pe(*pe)).collect();
+        self.raw.get().quiet_pes(&pes?)
     }
 }
 

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use oxshmem_core::Result;
 use oxshmem_core::atomic::AtomicOp;
 
-use super::{get, put, put_signal};
+use super::{Numbering, get, put, put_signal};
 use crate::rma::{Completion, Context};
 use crate::{Ctx, Memory, Sink, Source, View, Word};
 
@@ -16,6 +16,7 @@ use crate::{Ctx, Memory, Sink, Source, View, Word};
 /// are borrowed for `'env`, which outlasts that call, as in [`std::thread::scope`].
 pub struct Scope<'ctx, 'env> {
     pub(crate) raw: Context<'ctx>,
+    pub(crate) numbering: Numbering<'ctx>,
     /// Invariant, so that `'env` cannot shrink to fit a buffer made inside; and not `Sync`.
     marker: PhantomData<Cell<&'env ()>>,
 }
@@ -37,7 +38,8 @@ impl Ctx<'_> {
         }
 
         let guard = Guard(self.raw.get());
-        let value = body(&Scope { raw: guard.0, marker: PhantomData })?;
+        let value =
+            body(&Scope { raw: guard.0, numbering: self.numbering(), marker: PhantomData })?;
         let quieted = guard.0.quiet();
         std::mem::forget(guard);
         quieted.map(|()| value)
@@ -54,6 +56,7 @@ impl<'env> Scope<'_, 'env> {
         source: impl Source<T> + 'env,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering.world_pe(pe)?;
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe { put(self.raw, dest.into(), source, pe, Completion::Deferred) }
     }
@@ -67,6 +70,7 @@ impl<'env> Scope<'_, 'env> {
         source: impl Into<View<'a, T, M>>,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering.world_pe(pe)?;
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe { get(self.raw, dest, source.into(), pe, Completion::Deferred) }
     }
@@ -82,6 +86,7 @@ impl<'env> Scope<'_, 'env> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering.world_pe(pe)?;
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe {
             put_signal(
@@ -106,6 +111,7 @@ impl<'env> Scope<'_, 'env> {
         value: u64,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering.world_pe(pe)?;
         // SAFETY: the borrow outlasts the scope, which ends in a quiet.
         unsafe {
             put_signal(

@@ -74,6 +74,7 @@ impl Ctx<'_> {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         let (dest, (from, len), ctx) = (dest.into(), source.source(), self.raw.get());
         ctx.ep.check_same_job(dest.place.ep)?;
         let (block, [remote, local]) = strides.bytes::<T>(dest.len(), len)?;
@@ -97,6 +98,7 @@ impl Ctx<'_> {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
+        let pe = self.numbering().world_pe(pe)?;
         let ((to, len), source, ctx) = (dest.sink(), source.into(), self.raw.get());
         ctx.ep.check_same_job(source.place.ep)?;
         let (block, [local, remote]) = strides.bytes::<T>(len, source.len())?;

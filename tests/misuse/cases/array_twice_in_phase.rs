@@ -1,8 +1,8 @@
-//! An exclusive phase cannot make a collective call.
+//! A list of arrays cannot give two slices of one.
 
 fn main() -> oxshmem::Result<()> {
     oxshmem::run(|world| {
         let mut array = world.alloc::<u8>(1)?;
-        world.exclusive(&mut array, |_| world.barrier())?
+        world.exclusive(vec![&mut array, &mut array], |_| ())
     })
 }
