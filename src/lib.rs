@@ -30,6 +30,7 @@
 
 mod api;
 mod bootstrap;
+mod channel;
 mod collectives;
 mod endpoint;
 #[cfg(feature = "gpu")]
@@ -46,6 +47,7 @@ pub mod sys;
 
 pub use api::array::Array;
 pub use api::atomic::{Atom, Atomic, Atomics, Integer, Word};
+pub use api::channel::{Arrival, Channel, Deliveries, Item, Sender};
 pub use api::ctx::{Ctx, Scope, Strides};
 pub use api::exclusive::Exclusive;
 pub use api::heap::Heap;

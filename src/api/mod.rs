@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 pub(crate) mod atomic;
+pub(crate) mod channel;
 mod collectives;
 pub(crate) mod ctx;
 pub(crate) mod exclusive;

@@ -106,7 +106,7 @@ impl Endpoint {
     /// Like [`wait_for`](Self::wait_for), with the program's source line given as `at`. That is for
     /// closures, through which `#[track_caller]` does not pass.
     #[inline(always)]
-    pub(super) fn wait_at<T>(
+    pub(crate) fn wait_at<T>(
         &self,
         at: &Location<'_>,
         mut poll: impl FnMut() -> Option<T>,

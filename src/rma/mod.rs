@@ -3,6 +3,7 @@
 //! Operations are methods of a [`Context`], and name symmetric memory by a [`Place`]. [`route`]
 //! decides whether each is a load or a store here, or goes to the proxy.
 
+mod buckets;
 mod cmp;
 mod context;
 mod lock;
@@ -11,10 +12,11 @@ mod scatter;
 mod strided;
 mod words;
 
+pub(crate) use buckets::Buckets;
 pub use cmp::Cmp;
 pub use context::{Completion, Context};
 pub use route::Place;
 pub(crate) use route::cpu_can_access;
-pub(crate) use scatter::check_index;
+pub(crate) use scatter::{check_counts, check_index};
 pub use strided::Strided;
 pub use words::{Condition, Words};

@@ -97,6 +97,18 @@ impl Context<'_> {
     }
 }
 
+/// Refuses a batch that had fewer operations than its `len` results, or `has_more`.
+pub(crate) fn check_counts(done: usize, has_more: bool, len: usize) -> Result<()> {
+    if done == len && !has_more {
+        return Ok(());
+    }
+    let more = if has_more { "more than " } else { "" };
+    Err(error!(
+        OutOfBounds,
+        "there is room for {len} results, and the iterator has {more}{done} items: give both the same length"
+    ))
+}
+
 /// Refuses an index outside `len` elements.
 #[inline(always)]
 pub(crate) fn check_index(index: usize, len: usize) -> Result<()> {
