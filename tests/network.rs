@@ -20,15 +20,20 @@ fn has_windows() -> bool {
     !on_test_hosts() || !oxshmem::sys::mpi::library().unwrap().starts_with("Open MPI v4")
 }
 
-/// Runs `body` with bulk data in messages, and in windows if this MPI has them.
+/// Runs `body` with bulk data in MPI's messages, in its windows if it has them, and by libfabric.
 fn by_each_transport(launch: &Launch, body: impl Fn(&World<'_>) -> Result<()>) {
-    let names = [("messages", "MPI messages"), ("windows", "MPI messages and windows")];
-    for (setting, name) in names.into_iter().take(1 + usize::from(has_windows())) {
+    let names = [
+        ("fabric", "libfabric"),
+        ("messages", "MPI messages"),
+        ("windows", "MPI messages and windows"),
+    ];
+    for (setting, name) in names.into_iter().take(2 + usize::from(has_windows())) {
         launch.clone().env("OXSHMEM_TRANSPORT", setting).run(|| {
             let job = Job::join().unwrap();
             assert!((0..job.pes()).any(|pe| !job.is_on_node(pe)));
             // SAFETY: it only reads the name.
-            assert_eq!(unsafe { oxshmem::sys::runtime(&job) }.proxy.transport(), name);
+            let found = unsafe { oxshmem::sys::runtime(&job) }.proxy.transport();
+            assert!(found == name || setting == "fabric" && found.starts_with(name), "{found}");
             job.run(&body).unwrap();
         });
     }

@@ -39,7 +39,9 @@ settings! {
     pes_per_node: usize = "OXSHMEM_PES_PER_NODE", positive,
         "Count each K consecutive PEs as a node, and reach the rest through MPI. Default: real nodes.";
     transport: Transport = "OXSHMEM_TRANSPORT", transport,
-        "How bulk data reaches other nodes: messages, windows, or auto (windows on an RDMA network). Default: auto.";
+        "How data reaches other nodes: messages, windows (MPI's RMA), fabric (libfabric) or auto. Default: auto.";
+    interface: String = "OXSHMEM_INTERFACE", |name: &str| Ok(name.into()),
+        "The only network interface on which the job's sockets listen, such as eth0. Default: one that reaches the other hosts.";
     join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,
         "How long a PE waits for the others of its node to start. Default: 60.";
     stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,
@@ -113,6 +115,8 @@ pub enum Transport {
     Messages,
     /// Windows, or an error if the MPI cannot make them.
     Windows,
+    /// libfabric, even if MPI started the job.
+    Fabric,
 }
 
 fn transport(text: &str) -> Result<Transport, String> {
@@ -120,7 +124,8 @@ fn transport(text: &str) -> Result<Transport, String> {
         "auto" => Ok(Transport::Auto),
         "messages" => Ok(Transport::Messages),
         "windows" => Ok(Transport::Windows),
-        _ => Err("expected auto, messages or windows".to_owned()),
+        "fabric" => Ok(Transport::Fabric),
+        _ => Err("expected auto, messages, windows or fabric".to_owned()),
     }
 }
 
@@ -163,7 +168,7 @@ mod tests {
     /// `PROPTEST_CASES` asks for a longer run.
     #[test]
     fn no_text_panics_a_parser_and_letter_case_never_matters() {
-        let pieces = "auto messages windows true yes on off no false ipc vmem amd nvidia inf nan \
+        let pieces = "auto messages windows fabric true yes on off no false ipc vmem amd nvidia inf nan \
                       0 1 9 99 65536 18446744073709551616 . e e- - + k g b é \0";
         let pieces: Vec<&str> = pieces.split(' ').collect();
         assert_eq!(seconds("1e-10"), Ok(Duration::from_nanos(1)));

@@ -9,7 +9,7 @@
 //! | `gpu` | reads kernels' requests, and reaches a real GPU's memory |
 //! | `engine` | batches, orders and completes operations, and serves those of other PEs |
 //! | `transfer` | moves data in order, in fragments, with staging for GPU memory |
-//! | `transport` | carries bytes between PEs: the traits, shared memory and MPI |
+//! | `transport` | carries bytes between PEs: the traits, shared memory, MPI and libfabric |
 //! | `protocol` | operations, and their format in messages |
 //! | `host_memory` | loads, stores and fences that tests can redirect to a model checker |
 //!
@@ -26,4 +26,6 @@ mod transport;
 pub use engine::{Activity, Config, Proxy, RequestSource, Submitter, Ticket};
 pub use protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp, Update};
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
-pub use transport::{Bootstrap, Connection, Control, MAILBOX_BYTES, Network, connect, mpi};
+pub use transport::{
+    Bootstrap, Connection, Control, MAILBOX_BYTES, Network, connect, connect_fabric, mpi,
+};

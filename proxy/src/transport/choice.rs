@@ -12,5 +12,5 @@ pub fn connect(network: Box<dyn Network>) -> Result<Connection> {
     if network.allgather(&[setting as u8])?.iter().any(|theirs| *theirs != setting as u8) {
         return Err(error!(Setting, "OXSHMEM_TRANSPORT must be the same on every PE"));
     }
-    network.connect()
+    if setting == Choice::Fabric { super::fabric::connect(network) } else { network.connect() }
 }

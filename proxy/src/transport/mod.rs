@@ -5,6 +5,7 @@
 
 mod by_node;
 mod choice;
+mod fabric;
 #[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 pub mod mpi;
 mod shm;
@@ -12,6 +13,7 @@ mod traits;
 
 pub use by_node::Transports;
 pub use choice::connect;
+pub use fabric::connect as connect_fabric;
 pub use shm::{MAILBOX_BYTES, ShmTransport};
 #[cfg(test)]
 pub use traits::Transport;

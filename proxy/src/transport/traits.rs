@@ -7,6 +7,7 @@
 //! itself.
 
 use std::mem::ManuallyDrop;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use oxshmem_core::segment::Segment;
@@ -66,6 +67,11 @@ pub trait Bootstrap {
     /// Gives every rank's bytes, joined in rank order. Collective, and all ranks give the same length.
     /// It blocks and serves no request meanwhile, so it is for start-up.
     fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>>;
+
+    /// The address of this host by which it reached the other ranks, if that is known.
+    fn local_address(&self) -> Option<IpAddr> {
+        None
+    }
 }
 
 /// Processes that have found each other, and can open what a job needs between nodes.
@@ -75,6 +81,11 @@ pub trait Network: Bootstrap + Send + Sync {
 
     /// Opens this network's own transport. Collective, after [`open_control`](Self::open_control).
     fn connect(self: Box<Self>) -> Result<Connection>;
+
+    /// [`Domain::on_finalize`], for a transport that is not this network's own.
+    fn on_finalize(&self, _report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Carries messages and bulk fragments between PEs.
@@ -169,11 +180,11 @@ pub struct Connection {
 
 /// A place in another PE's copy of a registered segment.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI has RMA"))]
 pub struct RmaAddress {
     pub pe: usize,
     pub offset: usize,
     /// Who asks. A transport may use it to keep one context's flush from waiting for another's puts.
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI's windows use it"))]
     pub context: ContextId,
 }
 

@@ -47,6 +47,8 @@ impl Reach {
         Self::Mpi("messages"),
         #[cfg(feature = "mpi")]
         Self::Mpi("windows"),
+        #[cfg(feature = "mpi")]
+        Self::Mpi("fabric"),
     ];
 
     /// Runs `body` on each of `pes`.

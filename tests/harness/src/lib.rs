@@ -167,10 +167,17 @@ impl Launch {
             }
         };
         for command in &mut commands {
-            command.args(args).envs(self.env.iter().cloned());
+            command.args(args).envs(network_environment()).envs(self.env.iter().cloned());
         }
         Running::start(commands, if is_small_scale() { 10 * self.timeout } else { self.timeout })
     }
+}
+
+/// Keeps jobs to TCP, on loopback or the test hosts' own network, unless the caller chooses otherwise.
+fn network_environment() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let interface = if on_test_hosts() { "eth0" } else { "lo" };
+    let variables = [("FI_PROVIDER", "tcp,net"), ("OXSHMEM_INTERFACE", interface)];
+    variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
 }
 
 /// The words of `HARNESS_UNDER`: a command that each PE runs under, such as an emulator.
