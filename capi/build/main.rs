@@ -1,13 +1,17 @@
-//! Turns `api.txt` into the headers, and into C stubs that call the entry points in `src/`.
+//! Turns `api.txt` into the headers, and into C stubs that call the entry points in `src/`; and
+//! `skins.txt` into the functions of rocSHMEM's and NVSHMEM's headers, which call them too.
 //!
 //! The stubs are C because it has weak aliases, which the profiling interface needs, and `long double`.
 
+mod prototype;
+mod skins;
 mod types;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::{env, fs};
 
+use prototype::{Prototype, parameters, split, typed};
 use types::Type;
 
 /// One row of the table.
@@ -23,16 +27,6 @@ struct Family<'a> {
     shortcut: Option<&'a str>,
 }
 
-/// Splits a declaration into its type and its name.
-fn split(declaration: &str) -> (&str, &str) {
-    declaration.split_at(declaration.rfind([' ', '*']).map_or(0, |at| at + 1))
-}
-
-/// `declaration` with `value` for a `T`, and `pointee` for a `T` behind a pointer.
-fn typed(declaration: &str, value: &str, pointee: &str) -> String {
-    declaration.replace("T *", &format!("{pointee} *")).replace("T ", &format!("{value} "))
-}
-
 impl<'a> Family<'a> {
     fn parse(row: &'a str) -> Option<Self> {
         let [head, prototype, entry, ref rest @ ..] = row.split(" | ").collect::<Vec<_>>()[..]
@@ -40,9 +34,7 @@ impl<'a> Family<'a> {
             return None;
         };
         let head: Vec<_> = head.split(' ').collect();
-        let (start, params) = prototype.strip_suffix(')')?.split_once('(')?;
-        let (result, name) = split(start);
-        let params = params.split(", ").filter(|param| *param != "void").collect();
+        let Prototype { result, name, params } = Prototype::parse(prototype)?;
         let (ctx, generic) = (head.contains(&"ctx"), head.contains(&"generic"));
         let (types, shortcut) = (types::set(head[0]), rest.first().copied());
         let noreturn = head.contains(&"noreturn");
@@ -56,8 +48,7 @@ impl<'a> Family<'a> {
     fn prototype(&self, prefix: &str, ty: Type, ctx: bool) -> String {
         let params =
             ctx.then_some("shmem_ctx_t ctx").into_iter().chain(self.params.iter().copied());
-        let params = params.collect::<Vec<_>>().join(", ");
-        let params = if params.is_empty() { "void" } else { &params };
+        let params = parameters(params);
         let name = self.name(ty, ctx);
         let extension = if ty.class == "COMPLEX" { "__extension__ " } else { "" };
         typed(
@@ -85,17 +76,29 @@ impl<'a> Family<'a> {
         format!("oxs_{}", self.entry.replace('#', &ty.size.to_string()))
     }
 
-    fn entry_prototype(&self, ty: Type) -> Option<String> {
-        let rest = self.takes_context().then_some("shmem_ctx_t ctx").into_iter();
-        let params: Vec<_> = self.passed().chain(rest).chain(["const struct call *call"]).collect();
-        let prototype = format!(
-            "{}{}{}({});\n",
-            self.specifier(),
-            self.result,
-            self.entry(ty),
-            params.join(", ")
-        );
-        (!self.is_wide(ty)).then(|| typed(&prototype, "uint64_t", "void"))
+    fn entry_params(&self) -> Vec<&str> {
+        let ctx = self.takes_context().then_some("shmem_ctx_t ctx");
+        self.passed().chain(ctx).chain(["const struct oxshmem_call_ *call"]).collect()
+    }
+
+    /// The prototype of a function `name` that is like the entry point.
+    fn entry_prototype(&self, name: &str) -> String {
+        let params = parameters(self.entry_params());
+        typed(&format!("{}{}{name}({params})", self.specifier(), self.result), "uint64_t", "void")
+    }
+
+    /// The entry point's prototype, and the prototype and the definition of the exported function
+    /// through which the skins reach it.
+    fn entry_point(&self, ty: Type) -> [String; 3] {
+        let entry = self.entry(ty);
+        let exported = self.entry_prototype(&entry.replace("oxs_", "shmemx_entry_"));
+        let args = parameters(self.entry_params().into_iter().map(|param| split(param).1));
+        let verb = if self.result == "void " { "" } else { "return " };
+        [
+            self.entry_prototype(&entry) + ";\n",
+            format!("{exported};\n"),
+            format!("{exported} {{ {verb}{entry}({args}); }}\n"),
+        ]
     }
 
     /// Whether it passes a long double. No integer holds one, so c/stub.h has those two entry points.
@@ -131,7 +134,7 @@ impl<'a> Family<'a> {
         if self.takes_context() {
             args += if ctx { "ctx, " } else { "SHMEM_CTX_DEFAULT, " };
         }
-        let call = format!("{}({args}&call)", self.entry(ty));
+        let call = format!("{}({args}call)", self.entry(ty));
         let statement = match self.result {
             "void " => call,
             "T " => format!("return {from_bits}({call})"),
@@ -139,7 +142,7 @@ impl<'a> Family<'a> {
         };
         let (name, head) = (self.name(ty, ctx), self.prototype("p", ty, ctx));
         let (Type { size, class, .. }, shortcut) = (ty, self.shortcut(ty, ctx).unwrap_or_default());
-        let body = format!("CALL({name}, {size}, {class}); {shortcut} {statement};");
+        let body = format!("OXSHMEM_NAME_CALL_({name}, {size}, {class}); {shortcut} {statement};");
         format!("{head} {{ {body} }}\nALIAS({name});\n")
     }
 
@@ -171,7 +174,8 @@ struct Text {
     profiling: String,
     generics: String,
     inlines: String,
-    entries: BTreeSet<String>,
+    /// By the entry point's name.
+    entries: BTreeMap<String, [String; 3]>,
     stubs: String,
 }
 
@@ -190,7 +194,9 @@ fn expand(table: &str) -> Text {
             *header += &(std::mem::take(&mut comment) + " */\n");
         }
         for &ty in &family.types {
-            text.entries.extend(family.entry_prototype(ty));
+            if !family.is_wide(ty) {
+                text.entries.entry(family.entry(ty)).or_insert_with(|| family.entry_point(ty));
+            }
             for ctx in [false, true].into_iter().filter(|ctx| family.ctx || !ctx) {
                 *header += &(family.prototype("", ty, ctx) + " OXSHMEM_CALL_;\n");
                 text.profiling += &(family.prototype("p", ty, ctx) + ";\n");
@@ -206,7 +212,7 @@ fn expand(table: &str) -> Text {
 }
 
 fn main() -> std::io::Result<()> {
-    for input in ["api.txt", "include", "c"] {
+    for input in ["api.txt", "skins.txt", "include", "c"] {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
@@ -231,11 +237,24 @@ fn main() -> std::io::Result<()> {
     fs::write(include.join("shmem_inline.h"), template.replace("@INLINES@", &text.inlines))?;
     fs::copy("include/shmemx_gpu.hpp", include.join("shmemx_gpu.hpp"))?;
 
-    let entries: String = text.entries.into_iter().collect();
-    let source = format!("#include \"call.h\"\n{entries}#include \"stub.h\"\n{}", text.stubs);
+    let [entries, exported, forwards] =
+        [0, 1, 2].map(|part| text.entries.values().map(|parts| &*parts[part]).collect::<String>());
+    let template = fs::read_to_string("include/shmemx_entry.h.in")?;
+    fs::write(include.join("shmemx_entry.h"), template.replace("@FUNCTIONS@", &exported))?;
+    let names = skins::generate(&fs::read_to_string("skins.txt")?, &include.join("compat"))?;
+    fs::write(out.join("names.inc"), names)?;
+
+    let source =
+        format!("#include \"call.h\"\n{entries}#include \"stub.h\"\n{}{forwards}", text.stubs);
     fs::write(out.join("stubs.c"), source)?;
     let mut build = cc::Build::new();
-    build.file(out.join("stubs.c")).file("c/combine.c").include("c").include(include);
+    build
+        .file(out.join("stubs.c"))
+        .file("c/combine.c")
+        .file("c/names.c")
+        .include("c")
+        .include(&out)
+        .include(include);
     if env::var_os("CARGO_FEATURE_MPI").is_some() {
         build.file("c/mpi.c");
     }

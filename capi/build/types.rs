@@ -1,4 +1,4 @@
-//! The C types of the typed families, and the sets of them that `api.txt` names.
+//! The C types of the typed families, and the sets of them that the tables name.
 
 /// One instance of a family.
 #[derive(Clone, Copy)]
@@ -9,8 +9,35 @@ pub struct Type {
     /// The name of the type that it is another word for, on LP64 Linux, or its own.
     pub base: &'static str,
     pub size: usize,
-    /// A `Class` of `src/call.rs`.
+    /// A `Class` of `src/call.rs`, or `CHAR` for the one that a plain `char` has.
     pub class: &'static str,
+}
+
+impl Type {
+    /// Its `SHMEMX_` constant, for calls on streams.
+    pub fn constant(&self) -> String {
+        let bits = 8 * self.size;
+        match self.class {
+            "REAL" => format!("SHMEMX_{}", self.name.to_uppercase()),
+            "SIGNED" => format!("SHMEMX_INT{bits}"),
+            "UNSIGNED" => format!("SHMEMX_UINT{bits}"),
+            _ => "(CHAR_MIN < 0 ? SHMEMX_INT8 : SHMEMX_UINT8)".into(),
+        }
+    }
+
+    /// The type that the device header is given for it.
+    pub fn element(&self) -> &'static str {
+        match (self.name, self.c, self.size) {
+            ("half", ..) => "::oxshmem::f16",
+            ("bfloat16", ..) => "::oxshmem::bf16",
+            (_, "void", 1) => "::oxshmem::u8",
+            (_, "void", 2) => "::oxshmem::u16",
+            (_, "void", 4) => "::oxshmem::u32",
+            (_, "void", 8) => "::oxshmem::u64",
+            (_, "void", _) => "::oxshmem::skin::Bits128",
+            _ => self.c,
+        }
+    }
 }
 
 const fn plain(name: &'static str, c: &'static str, size: usize, class: &'static str) -> Type {
@@ -33,10 +60,12 @@ const ULONG: Type = plain("ulong", "unsigned long", 8, "UNSIGNED");
 const TYPES: &[Type] = &[
     plain("float", "float", 4, "REAL"),
     plain("double", "double", 8, "REAL"),
+    plain("half", "oxshmem_half_", 2, "REAL"),
+    plain("bfloat16", "oxshmem_bfloat16_", 2, "REAL"),
     plain("longdouble", "long double", 16, "REAL"),
     plain("complexf", "float _Complex", 8, "COMPLEX"),
     plain("complexd", "double _Complex", 16, "COMPLEX"),
-    plain("char", "char", 1, "(CHAR_MIN < 0 ? SIGNED : UNSIGNED)"),
+    plain("char", "char", 1, "CHAR"),
     SCHAR,
     SHORT,
     INT,
@@ -75,6 +104,9 @@ const SETS: &[(&str, &str)] = &[
     ("sync", "short+ushort+amo"),
     ("bitwise", "uchar+ushort+int8+int16+uint8+uint16+bitwise_amo+size"),
     ("rma", "real+char+schar+short+old+bitwise+ptrdiff"),
+    ("basic_sync", "short+ushort+old+uint+ulong+ulonglong+uint64"),
+    ("basic", "float+double+char+schar+uchar+short+ushort+old+uint+ulong+ulonglong"),
+    ("gpu", "half+bfloat16+float+double+char+schar+short+old+bitwise+ptrdiff"),
     ("sized", "8+16+32+64+128"),
 ];
 
@@ -82,7 +114,9 @@ const SETS: &[(&str, &str)] = &[
 pub fn set(names: &str) -> Vec<Type> {
     let one = |name: &str| match SETS.iter().find(|(set, _)| *set == name) {
         Some((_, members)) => set(members),
-        None => vec![*TYPES.iter().find(|ty| ty.name == name).expect("api.txt names known types")],
+        None => {
+            vec![*TYPES.iter().find(|ty| ty.name == name).expect("the tables name known types")]
+        }
     };
     names.split('+').flat_map(one).collect()
 }

@@ -10,11 +10,11 @@ _Static_assert(sizeof(long) == 8 && sizeof(long double) == 16, "build/types.rs i
 BITS(float, uint32_t)
 BITS(double, uint64_t)
 
-static void oxs_p16(void *dest, long double value, int pe, shmem_ctx_t ctx, const struct call *call) {
+static void oxs_p16(void *dest, long double value, int pe, shmem_ctx_t ctx, const struct oxshmem_call_ *call) {
     oxs_put(dest, &value, 1, pe, ctx, call);
 }
 
-static long double oxs_g16(const void *source, int pe, shmem_ctx_t ctx, const struct call *call) {
+static long double oxs_g16(const void *source, int pe, shmem_ctx_t ctx, const struct oxshmem_call_ *call) {
     long double value;
     oxs_get(&value, source, 1, pe, ctx, call);
     return value;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use oxshmem::sys::AtomicOp::{self, Add, And, CompareSwap, Fetch, Or, Set, Swap, Xor};
+use oxshmem::sys::AtomicOp::{self, Add, And, CompareSwap, Fetch, FloatAdd, Or, Set, Swap, Xor};
 use oxshmem::sys::{Addr, Amo, Context, Place, Width};
 
 use crate::address::NamedPointer;
@@ -106,6 +106,8 @@ atomics! {
         [post oxs_inc4 oxs_inc8] [fetch oxs_fetch_inc4 oxs_fetch_inc8] [defer oxs_inc_nbi4 oxs_inc_nbi8]
     "dest" (value) => (Add, value, 0);
         [post oxs_add4 oxs_add8] [fetch oxs_fetch_add4 oxs_fetch_add8] [defer oxs_add_nbi4 oxs_add_nbi8]
+    "dest" (value) => (FloatAdd, value, 0);
+        [post oxs_float_add4 oxs_float_add8] [fetch oxs_fetch_float_add4 oxs_fetch_float_add8]
     "dest" (value) => (And, value, 0);
         [post oxs_and4 oxs_and8] [fetch oxs_fetch_and4 oxs_fetch_and8] [defer oxs_and_nbi4 oxs_and_nbi8]
     "dest" (value) => (Or, value, 0);

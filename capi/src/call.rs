@@ -23,13 +23,14 @@ pub enum Class {
     Complex,
 }
 
-/// A C function's name and element type. Its layout is that of the struct in `c/call.h`.
+/// A C function's name and element type. Its layout is that of the struct in
+/// `include/shmemx_entry.h.in`.
 #[repr(C)]
 pub struct Call {
     size: u8,
     pub class: Class,
     length: u8,
-    name: [u8; 45],
+    name: [u8; 61],
 }
 
 /// Ends the job, or this process if it is in none.

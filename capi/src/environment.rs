@@ -1,9 +1,15 @@
-//! The specification's environment variables.
+//! The specification's environment variables, and the heap's size in those of rocSHMEM and NVSHMEM.
+
+use std::ffi::{CStr, c_char};
 
 use oxshmem::Result;
 use oxshmem::sys::{HeapLimit, Runtime, print_message};
 use oxshmem_core::settings::{self, VARIABLES, read};
 use oxshmem_core::size;
+use parking_lot::Mutex;
+
+use crate::call::Call;
+use crate::entries;
 
 pub const VERSION: (i32, i32) = (1, 6);
 pub const VENDOR: &str = concat!("oxshmem ", env!("CARGO_PKG_VERSION"));
@@ -26,11 +32,28 @@ fn is_set(name: &str) -> bool {
     ["SHMEM", "SMA"].iter().any(|prefix| settings::is_set(&format!("{prefix}_{name}")))
 }
 
+/// The variable for the heap's size in the library that the program was written for.
+static PROGRAMS_HEAP_SIZE: Mutex<Option<&str>> = Mutex::new(None);
+
 /// The variables that limit the heap. The first that is set holds.
-const HEAP_SIZES: [&str; 3] = ["SHMEM_SYMMETRIC_SIZE", "SMA_SYMMETRIC_SIZE", "OXSHMEM_HEAP_SIZE"];
+fn heap_sizes() -> impl Iterator<Item = &'static str> {
+    let ours = ["SHMEM_SYMMETRIC_SIZE", "SMA_SYMMETRIC_SIZE", "OXSHMEM_HEAP_SIZE"];
+    PROGRAMS_HEAP_SIZE.lock().into_iter().chain(ours)
+}
+
+entries! {
+    fn oxs_heap_size_variable(name: *const c_char, call: &Call) {
+        // SAFETY: the caller gives a string.
+        let name = unsafe { CStr::from_ptr(call.non_null(name, "name")) }.to_string_lossy();
+        let mut known = PROGRAMS_HEAP_SIZE.lock();
+        if *known != Some(&name) {
+            *known = Some(name.into_owned().leak());
+        }
+    }
+}
 
 pub fn heap_limit() -> Result<Option<HeapLimit>> {
-    for variable in HEAP_SIZES {
+    for variable in heap_sizes() {
         if let Some(bytes) = read(variable, size::parse)? {
             return Ok(Some(HeapLimit { bytes, variable }));
         }
@@ -40,8 +63,7 @@ pub fn heap_limit() -> Result<Option<HeapLimit>> {
 
 /// Says which heap size holds, if the variables give several.
 fn warn_of_overruled_sizes() {
-    let mut given =
-        HEAP_SIZES.into_iter().filter_map(|name| Some((name, read(name, size::parse).ok()??)));
+    let mut given = heap_sizes().filter_map(|name| Some((name, read(name, size::parse).ok()??)));
     let Some((holds, bytes)) = given.next() else { return };
     for (name, other) in given.filter(|(_, other)| *other != bytes) {
         let (bytes, other) = (size::Bytes(bytes), size::Bytes(other));
