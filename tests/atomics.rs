@@ -169,3 +169,35 @@ fn scattered_updates_stop_at_the_first_wrong_one() {
         Ok(())
     });
 }
+
+#[test]
+fn scattered_fetches_give_each_old_value_in_its_place() {
+    by_every_route(3, |world| {
+        const EACH: usize = 5000;
+        let (ctx, me, pes) = (world.ctx()?, world.pe(), world.pes());
+        // Every PE takes tickets from three counters on every PE.
+        let counters = world.atomics::<u32>(3)?;
+        let places = || (0..3 * pes * EACH).map(|number| (number % 3, number / 3 % pes));
+        let mut tickets = vec![0; 3 * pes * EACH];
+        ctx.atomic_fetch_add_each(&mut tickets, &counters, places().map(|(at, pe)| (at, 1, pe)))?;
+        let marks = world.atomics::<i64>(3 * pes * EACH)?;
+        let marked =
+            || places().zip(&tickets).map(|((at, pe), ticket)| (3 * *ticket as usize + at, pe));
+
+        // No ticket is given twice, so each finds its mark unset.
+        let (mut old, mark) = (vec![9; tickets.len()], -1 - me as i64);
+        ctx.atomic_compare_swap_each(&mut old, &marks, marked().map(|(at, pe)| (at, 0, mark, pe)))?;
+        assert!(old.iter().all(|old| *old == 0));
+        ctx.atomic_compare_swap_each(&mut old, &marks, marked().map(|(at, pe)| (at, 0, 5, pe)))?;
+        assert!(old.iter().all(|old| *old == mark));
+        ctx.atomic_swap_each(
+            &mut old,
+            &marks,
+            marked().map(|(at, pe)| (at, (at * pes + pe) as i64, pe)),
+        )?;
+        assert!(old.iter().all(|old| *old == mark));
+        ctx.atomic_fetch_each(&mut old, &marks, marked())?;
+        assert!(old.into_iter().eq(marked().map(|(at, pe)| (at * pes + pe) as i64)));
+        Ok(())
+    });
+}

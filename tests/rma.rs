@@ -200,3 +200,75 @@ fn contexts_are_limited_and_reused() {
 fn linking_the_library_leaves_type_inference_alone() {
     assert_eq!(6usize, [1, 2, 3].iter().sum());
 }
+
+#[test]
+fn batches_of_puts_and_gets_agree_with_a_model() {
+    fn check<T: oxshmem::Pod + PartialEq>(
+        world: &oxshmem::World<'_>,
+        counts: &[usize],
+        value: impl Fn(usize, usize) -> T,
+    ) -> oxshmem::Result<()> {
+        let (ctx, me, pes) = (world.ctx()?, world.pe(), world.pes());
+        let whole = world.alloc::<T>(1003)?;
+        let array = whole.view(2..1002);
+        let mine = (0..1000).filter(|index| index % pes == me);
+        let puts = mine.flat_map(|index| (0..pes).map(move |pe| (index, pe)));
+        ctx.put_each(array, puts.map(|(index, pe)| (index, value(index, pe), pe)))?;
+        world.barrier()?;
+        let expected = (0..1000).map(|index| value(index, me));
+        assert!(
+            whole
+                .view(..)
+                .iter()
+                .eq([T::zeroed(); 2].into_iter().chain(expected).chain([T::zeroed()]))
+        );
+        for &count in counts {
+            let mut random = fastrand::Rng::with_seed((me + count) as u64);
+            let places =
+                Vec::from_iter((0..count).map(|_| (random.usize(..1000), random.usize(..pes))));
+            let mut got = vec![T::zeroed(); count];
+            ctx.get_each(&mut got, array, places.iter().copied())?;
+            assert!(
+                got.into_iter().eq(places.iter().map(|&(index, pe)| value(index, pe))),
+                "{count}"
+            );
+        }
+        Ok(())
+    }
+
+    by_every_route(3, |world| {
+        check(world, &[0, 1, 65, 250_000], |index, pe| (index << 8 | pe) as u64)?;
+        check(world, &[1000], |index, pe| (index << 8 | pe) as u32)?;
+        check(world, &[50_000], |index, pe| [index as u8, 1, pe as u8])?;
+        check(world, &[9000], |index, pe| [index as u64 + 1000 * pe as u64; 8])?;
+        check(world, &[500], |index, pe| [index as u64 + 1000 * pe as u64; 9])?;
+        check(world, &[3], |_, _| ())?;
+
+        // The batch waits at its target for the long put before it.
+        let (ctx, next) = (world.ctx()?, world.ring(1));
+        let (array, long) = (world.alloc::<u64>(1 << 19)?, vec![7; 1 << 19]);
+        let (last, mut got) = (array.len() - 1, [0; 2]);
+        ctx.nbi(|scope| {
+            scope.put(&array, &long, next)?;
+            ctx.fence()?;
+            ctx.put_each(&array, [(last, 8, next)])?;
+            ctx.fence()?;
+            ctx.get_each(&mut got, &array, [(last, next), (last - 1, next)])
+        })?;
+        assert_eq!(got, [8, 7]);
+
+        for (second, kind, words) in [
+            (Some((last + 1, next)), ErrorKind::OutOfBounds, "index 524288"),
+            (Some((0, 3)), ErrorKind::InvalidPe, "no PE 3"),
+            (None, ErrorKind::OutOfBounds, "2 results, and the iterator has 1 "),
+        ] {
+            got = [0; 2];
+            let places = [(last, next)].into_iter().chain(second);
+            assert_error(ctx.get_each(&mut got, &array, places), kind, &[words]);
+            assert_eq!(got, [8, 0]);
+        }
+        let too_many = ctx.get_each(&mut got, &array, [(0, next); 3]);
+        assert_error(too_many, ErrorKind::OutOfBounds, &["more than 2"]);
+        Ok(())
+    });
+}

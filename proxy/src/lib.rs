@@ -24,7 +24,10 @@ mod transfer;
 mod transport;
 
 pub use engine::{Activity, Config, Proxy, RequestSource, Submitter, Ticket};
-pub use protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp, Update};
+pub use protocol::{
+    ALL_CONTEXTS, ContextId, EACH_BYTES, Each, EachOp, INDEX_BYTES, INLINE_BYTES, Local,
+    MAX_CONTEXTS, RemoteOp,
+};
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 pub use transport::{
     Bootstrap, Connection, Control, MAILBOX_BYTES, Network, connect, connect_fabric, mpi,

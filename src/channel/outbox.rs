@@ -12,8 +12,6 @@ use super::ring::{Content, HEADER, Header, Ring};
 /// After so many bytes of new runs a PE must receive, and after so many it polls the network.
 const RECEIVE_AFTER: usize = 12 << 10;
 const POLL_AFTER: usize = 40 << 10;
-/// The most messages that one such poll takes.
-const POLLS: usize = 16;
 
 struct Link {
     ring: Ring,
@@ -188,7 +186,7 @@ impl Outbox {
     pub(super) fn advance(&mut self) -> Result<bool> {
         if self.since_polling >= POLL_AFTER {
             self.since_polling = 0;
-            (0..POLLS).take_while(|_| self.memory.ep().progress()).for_each(drop);
+            self.memory.ep().proxy.catch_up();
         }
         let (mut moved, mut backlog) = (false, 0);
         for link in self.links.iter_mut().filter(|link| link.backlog() > 0) {

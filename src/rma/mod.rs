@@ -6,6 +6,7 @@
 mod buckets;
 mod cmp;
 mod context;
+mod in_flight;
 mod lock;
 mod route;
 mod scatter;

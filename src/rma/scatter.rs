@@ -1,99 +1,255 @@
-//! Many atomics on scattered words at once.
+//! Batches: one kind of put, get or atomic on many scattered elements of an array.
 //!
 //! One by one, each costs a branch on its route that cannot be predicted, and then a cache miss that
-//! nothing overlaps or the proxy's lock. A batch sorts them by route without branching, fetches the mapped
-//! words ahead, and takes the lock once.
+//! nothing overlaps, or a command of its own. Within a node a batch fetches the elements ahead. Between
+//! nodes it sorts the operations into a bucket for each PE, and a bucket travels as one command.
 
-use std::sync::atomic::Ordering;
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 
-use oxshmem_core::atomic::{Amo, AtomicOp, Width};
-use oxshmem_core::copy::prefetch;
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use oxshmem_core::copy::{complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
-use oxshmem_proxy::Update;
+use oxshmem_proxy::{EACH_BYTES, EachOp, INDEX_BYTES, Local};
 
-use super::{Context, Place};
+use super::in_flight::InFlight;
+use super::{Buckets, Completion, Context, Place};
 
-const BATCH: usize = 64;
+/// How many elements are fetched ahead at a time.
+const AHEAD: usize = 64;
+/// The largest element for which a batch is any faster than single operations.
+const SMALL: usize = 64;
+/// What a thread's buckets take together, unless that leaves each less than the least.
+const BUCKETS_BYTES: usize = 1 << 20;
+const LEAST_BUCKET: usize = 256;
+
+thread_local!(static BUCKETS: Cell<Buckets> = Cell::default());
+
+/// One batch, whose operands are `V` and whose results are `R`. Either may be `()`.
+struct Batch<'a, V, R> {
+    ctx: Context<'a>,
+    array: Place<'a>,
+    op: EachOp,
+    /// Where the results go. Deferred operations write there until the context is quiet.
+    results: *mut R,
+    marker: PhantomData<V>,
+}
+
+/// One operation: the number of its result, its index, its operand and its PE.
+type Operation<V> = (usize, usize, V, usize);
 
 impl Context<'_> {
-    /// Does `op`, which fetches nothing, for each index, operand and PE of `updates`. At a wrong index or
-    /// PE it stops, having done all before it.
+    /// Does `op` for each index, operand and PE of `operations`. If it fetches, there is an operation for
+    /// each of `results`. At a wrong index or PE it stops, having done all before it.
     ///
     /// # Safety
-    /// `len` aligned words of this width are backed at `words`.
+    /// `len` of `op`'s elements are backed at `array`, and aligned for it. `V` has the size of its
+    /// operand, and `R` of what it fetches.
     #[inline(always)]
     #[track_caller]
-    pub(crate) unsafe fn atomic_each(
+    pub(crate) unsafe fn each<V: Pod, R: Pod>(
         self,
-        (words, len): (Place<'_>, usize),
-        (op, width): (AtomicOp, Width),
-        mut updates: impl Iterator<Item = (usize, u64, usize)>,
+        (array, len): (Place<'_>, usize),
+        op: EachOp,
+        mut operations: impl Iterator<Item = (usize, V, usize)>,
+        results: Option<&mut [R]>,
     ) -> Result<()> {
-        self.ep.check_same_job(words.ep)?;
-        let (mut near, mut far) = ([(0, 0); BATCH], [Update::default(); BATCH]);
-        let (pes, scratch) = (self.ep.pes(), near.as_ptr().addr());
-        loop {
-            let (mut nears, mut fars, mut outcome) = (0, 0, Ok(()));
-            for (index, operand, pe) in updates.by_ref().take(BATCH) {
+        /// Completes deferred operations, even in a panic, before their results are given back.
+        struct Guard<'a>(Context<'a>);
+
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                // A quiet fails only once the proxy is gone, and then nothing touches the results.
+                let _ = self.0.quiet();
+            }
+        }
+
+        let (ep, room) = (self.ep, results.as_ref().map(|results| results.len()));
+        ep.check_same_job(array.ep)?;
+        let results = results.map_or(std::ptr::dangling_mut(), <[R]>::as_mut_ptr);
+        let batch = Batch { ctx: self, array, op, results, marker: PhantomData };
+        let is_small = (1..=SMALL).contains(&op.element_bytes());
+        let packs = ep.placement.node.len() < ep.pes()
+            && is_small
+            && !ep.observed
+            && u32::try_from(len.max(room.unwrap_or(0))).is_ok();
+        let may_defer = !array.allows_inline() || !packs && ep.proxy.is_active();
+        let guard = (room.is_some() && may_defer).then(|| Guard(self));
+
+        let (pes, mut count, mut wrong) = (ep.pes(), 0, None);
+        let checked = operations.by_ref().take(room.unwrap_or(usize::MAX)).map_while(
+            |(index, operand, pe)| {
                 if index >= len || pe >= pes {
-                    outcome = check_index(index, len).and(self.ep.check_pe(pe));
-                    break;
+                    wrong = Some((index, pe));
+                    return None;
                 }
-                let base = words.inline_base(pe);
-                let offset = words.offset + index * width.bytes();
-                // Even a prefetch is slow where nothing is mapped.
-                prefetch::<true>(std::hint::select_unpredictable(
-                    base == 0,
-                    scratch,
-                    base + offset,
-                ));
-                (near[nears], far[fars]) =
-                    ((base + offset, operand), Update { offset, operand, pe });
-                nears += usize::from(base != 0);
-                fars += usize::from(base == 0);
+                count += 1;
+                Some((count - 1, index, operand, pe))
+            },
+        );
+        // SAFETY: each index is checked, and each number is that of a result.
+        unsafe {
+            match () {
+                _ if packs => batch.in_buckets(checked),
+                _ if is_small => batch.fetching_ahead(checked),
+                _ => batch.one_by_one(checked),
             }
-            // SAFETY: each index has been checked, so the caller vouches for its word.
+        }?;
+        guard.map_or(Ok(()), |guard| ManuallyDrop::new(guard).0.quiet())?;
+        complete_loads();
+        if let Some((index, pe)) = wrong {
+            return check_index(index, len).and(ep.check_pe(pe));
+        }
+        room.map_or(Ok(()), |room| {
+            check_counts(count, count == room && operations.next().is_some(), room)
+        })
+    }
+}
+
+/// Each method needs its operations to have been checked.
+impl<V: Pod, R: Pod> Batch<'_, V, R> {
+    const FETCHES: bool = size_of::<R>() > 0;
+    /// In a bucket, a command's record is followed by the number of its result, if it has one.
+    const RECORD: usize = INDEX_BYTES + size_of::<V>();
+    const ENTRY: usize = Self::RECORD + if Self::FETCHES { size_of::<u32>() } else { 0 };
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn one_by_one(&self, operations: impl Iterator<Item = Operation<V>>) -> Result<()> {
+        let Self { ctx, array, op, results, .. } = *self;
+        for (number, index, operand, pe) in operations {
+            let at = array.after(index * op.element_bytes());
+            // SAFETY: the element and the result exist, and the caller waits for deferred results.
             unsafe {
-                if fars > 0 {
-                    self.send_each(words, (op, width), &far[..fars])?;
+                match op {
+                    EachOp::Put(_) => ctx.put_value(at, operand, pe),
+                    EachOp::Get(_) => {
+                        let result = Local::host(results.add(number).cast());
+                        ctx.get(result, at, size_of::<R>(), pe, Completion::Deferred)
+                    }
+                    EachOp::Atomic { op, width, .. } => {
+                        let amo = EachOp::amo(op, width, bytes_of(&operand));
+                        match Self::FETCHES {
+                            true => {
+                                ctx.fetch_atomic_deferred(at, amo, results.add(number).cast(), pe)
+                            }
+                            false => ctx.atomic(at, amo, pe),
+                        }
+                    }
                 }
-                for (address, operand) in &near[..nears] {
-                    Amo::new(op, width, *operand)
-                        .apply(std::ptr::with_exposed_provenance_mut(*address));
+            }?;
+        }
+        Ok(())
+    }
+
+    /// Loads overlap their cache misses by themselves; stores and atomics need a prefetch.
+    #[inline]
+    #[track_caller]
+    unsafe fn fetching_ahead(
+        &self,
+        mut operations: impl Iterator<Item = Operation<V>>,
+    ) -> Result<()> {
+        if size_of::<V>() == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.one_by_one(operations) };
+        }
+        let (mut next, bytes) = ([(0, 0, V::zeroed(), 0); AHEAD], self.op.element_bytes());
+        loop {
+            let mut len = 0;
+            for (place, operation @ (_, index, _, pe)) in next.iter_mut().zip(&mut operations) {
+                // Even a prefetch is slow where nothing is mapped.
+                if let base @ 1.. = self.array.inline_base(pe) {
+                    prefetch::<true>(base + self.array.offset + index * bytes);
                 }
+                (*place, len) = (operation, len + 1);
             }
-            if nears + fars < BATCH {
-                return outcome;
+            // SAFETY: the caller's promise.
+            unsafe { self.one_by_one(next[..len].iter().copied()) }?;
+            if len < AHEAD {
+                return Ok(());
             }
         }
     }
 
-    /// The updates that are not inline.
-    ///
-    /// # Safety
-    /// Each word is aligned, and backed in the segment of `words`, which belongs to this job.
+    #[inline]
+    #[track_caller]
+    unsafe fn in_buckets(&self, operations: impl Iterator<Item = Operation<V>>) -> Result<()> {
+        let (ep, mut buckets) = (self.ctx.ep, BUCKETS.try_with(Cell::take).unwrap_or_default());
+        if buckets.pes() != ep.pes() {
+            let capacity = (BUCKETS_BYTES / ep.pes()).clamp(LEAST_BUCKET, EACH_BYTES - 64);
+            buckets = Buckets::new(ep.pes(), capacity / 64 * 64);
+        }
+        let mut in_flight = InFlight::new(self.ctx, self.array.addr(), self.op, self.results);
+        for (number, index, operand, pe) in operations {
+            let entry = match buckets.take(pe, Self::ENTRY) {
+                Some(entry) => entry,
+                // SAFETY: the caller's promise.
+                None => unsafe { self.make_room(&mut buckets, &mut in_flight, pe) }?,
+            };
+            entry[..INDEX_BYTES].copy_from_slice(bytes_of(&(index as u32)));
+            entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
+            if Self::FETCHES {
+                entry[Self::RECORD..].copy_from_slice(bytes_of(&(number as u32)));
+            }
+        }
+        // SAFETY: the caller's promise.
+        buckets.drain(|pe, entries| unsafe { self.issue(entries, &mut in_flight, pe) })?;
+        let _ = BUCKETS.try_with(|kept| kept.set(buckets));
+        in_flight.finish();
+        Ok(())
+    }
+
+    /// Empties `pe`'s bucket, and gives its first entry.
+    #[cold]
+    #[track_caller]
+    unsafe fn make_room<'b>(
+        &self,
+        buckets: &'b mut Buckets,
+        in_flight: &mut InFlight<'_, R>,
+        pe: usize,
+    ) -> Result<&'b mut [u8]> {
+        if let entries @ [_, ..] = buckets.filled(pe) {
+            // SAFETY: the caller's promise.
+            unsafe { self.issue(entries, in_flight, pe) }?;
+            in_flight.poll();
+        }
+        buckets.reset(pe);
+        Ok(buckets.take(pe, Self::ENTRY).expect("an entry is smaller than a bucket"))
+    }
+
+    /// Carries out or sends the operations of one bucket.
     #[inline(never)]
     #[track_caller]
-    unsafe fn send_each(
-        self,
-        words: Place<'_>,
-        (op, width): (AtomicOp, Width),
-        mut left: &[Update],
+    unsafe fn issue(
+        &self,
+        entries: &[u8],
+        in_flight: &mut InFlight<'_, R>,
+        pe: usize,
     ) -> Result<()> {
-        let segment = words.segment;
-        loop {
-            if !self.ep.observed {
-                left = &left
-                    [self.ep.proxy.append_updates(self.tracker.id, (op, width), segment, left)..];
-                self.tracker.dirty.store(true, Ordering::Release);
-            }
-            // The next update found no open batch. Sent alone, it opens one for those after it.
-            let [Update { offset, operand, pe }, ref rest @ ..] = *left else { return Ok(()) };
-            let word = Place { offset, ..words };
+        let word = |bytes: &[u8]| bytes.first_chunk().copied().map_or(0, u32::from_ne_bytes);
+        if self.ctx.ep.placement.is_near(pe) {
+            let operations = entries.chunks_exact(Self::ENTRY).map(|entry| {
+                let operand = pod_read_unaligned(&entry[INDEX_BYTES..Self::RECORD]);
+                (word(&entry[Self::RECORD..]) as usize, word(entry) as usize, operand, pe)
+            });
             // SAFETY: the caller's promise.
-            unsafe { self.atomic(word, Amo::new(op, width, operand), pe) }?;
-            left = rest;
+            return unsafe { self.fetching_ahead(operations) };
         }
+        if !Self::FETCHES {
+            return in_flight.send(entries, pe);
+        }
+        for entries in entries.chunks(self.op.most_records() * Self::ENTRY) {
+            let entries = entries.chunks_exact(Self::ENTRY);
+            let numbers = entries.clone().map(|entry| word(&entry[Self::RECORD..]));
+            let fill = |records: &mut [u8]| {
+                let pairs = records.chunks_exact_mut(Self::RECORD).zip(entries);
+                pairs.for_each(|(record, entry)| record.copy_from_slice(&entry[..Self::RECORD]));
+            };
+            // SAFETY: each number is that of a result.
+            unsafe { in_flight.fetch(numbers, fill, pe) }?;
+        }
+        Ok(())
     }
 }
 

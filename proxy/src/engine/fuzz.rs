@@ -15,12 +15,14 @@ use super::state::{Engine, Progress};
 use crate::protocol::wire::{
     Action, Command, MessageHeader, MessageKind, Writer, decode, take_updates, take_word_puts,
 };
-use crate::protocol::{ContextId, INLINE_BYTES, Local, RemoteOp};
+use crate::protocol::{ContextId, Each, EachOp, INLINE_BYTES, Local, RemoteOp};
 use crate::transport::{Buffers, Envelope, Transport, Transports};
 
 const SEGMENT_BYTES: usize = 4096;
 const GUARD_BYTES: usize = 2 * INLINE_BYTES;
 const GUARD: u8 = 0x5a;
+/// As records, these name element 0, or element 300, which only small ones keep in the segment.
+static RECORDS: [[u32; 64]; 2] = [[0; 64], [300; 64]];
 static DATA: [u8; INLINE_BYTES] = [1; INLINE_BYTES];
 
 /// A peer that takes messages of one kind, and checks that transfers stay in the segment at an address.
@@ -96,12 +98,20 @@ fn serve(message: &[u8]) -> Result<()> {
 /// Commands at addresses inside the segment, across its end, and in a segment that does not exist.
 fn commands() -> impl Strategy<Value = Vec<Command<'static>>> {
     let len = prop_oneof![6 => 1..=24usize, 1 => 1..=INLINE_BYTES];
-    let action = (0..5u8, len, 0..AtomicOp::ALL.len(), any::<(bool, bool, u64, u64)>()).prop_map(
+    let action = (0..8u8, len, 0..AtomicOp::ALL.len(), any::<(bool, bool, u64, u64)>()).prop_map(
         |(kind, len, op, (wide, fetch, operand, comparand))| match kind {
             0 => Action::Put(&DATA[..len]),
             1 => Action::Get(len),
             2 => Action::BulkPut(len),
             3 => Action::BulkGet(len),
+            4..7 => {
+                let (bytes, width) =
+                    (4 + len % 24 / 4 * 4, if wide { Width::Eight } else { Width::Four });
+                let atomic = EachOp::Atomic { op: AtomicOp::ALL[op], width, fetch };
+                let op = [EachOp::Put(bytes), EachOp::Get(bytes), atomic][usize::from(kind - 4)];
+                let records = bytemuck::cast_slice(&RECORDS[operand as usize % 2]);
+                Action::Each(Each { op, records: &records[..(1 + len % 5) * op.record_bytes()] })
+            }
             _ => {
                 let (op, width) =
                     (AtomicOp::ALL[op], if wide { Width::Eight } else { Width::Four });
@@ -124,6 +134,10 @@ fn sizes(command: &Command<'_>) -> (usize, usize) {
     match command.action {
         Action::Put(data) => (data.len(), 0),
         Action::Get(len) => (len, len),
+        Action::Each(each) => {
+            let index = if each.records[0] == 0 { 0 } else { 300 };
+            ((index + 1) * each.op.element_bytes(), each.fetched_bytes())
+        }
         Action::BulkPut(len) | Action::BulkGet(len) => (len, 0),
         Action::Atomic { amo, fetch } => {
             (amo.width.bytes(), amo.width.bytes() * usize::from(fetch))
@@ -145,6 +159,7 @@ fn request(commands: &[Command<'_>]) -> Vec<u8> {
         match action {
             // SAFETY: the length is the slice's own.
             Action::Put(data) => unsafe { writer.put(at, data.as_ptr(), data.len(), unordered) },
+            Action::Each(each) => writer.each(at, each, unordered),
             Action::Get(len) => writer.get(at, len, unordered),
             Action::BulkPut(len) => writer.bulk_put(at, len, unordered),
             Action::BulkGet(len) => writer.bulk_get(at, len, unordered),
@@ -178,7 +193,12 @@ fn commands_are_read_as_written_and_refused_exactly_when_out_of_place() {
         assert!(body.is_empty());
         let refusal = commands.iter().find_map(|command| {
             let (at, len) = (command.at.0 as usize, sizes(command).0);
-            if matches!(command.action, Action::Atomic { .. }) && at % len != 0 {
+            let word = match command.action {
+                Action::Atomic { amo: Amo { width, .. }, .. }
+                | Action::Each(Each { op: EachOp::Atomic { width, .. }, .. }) => width.bytes(),
+                _ => 1,
+            };
+            if at % word != 0 {
                 return Some(ErrorKind::InvalidArgument);
             }
             (at + len > SEGMENT_BYTES).then_some(ErrorKind::OutOfBounds)

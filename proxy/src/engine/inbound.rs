@@ -8,9 +8,10 @@ use oxshmem_core::copy::prefetch;
 use oxshmem_core::segment::{Addr, Segments};
 use oxshmem_core::{Result, error};
 
+use super::each;
 use crate::host_memory;
 use crate::protocol::wire::{self, Action, Command, MessageHeader, MessageKind, UNIT, malformed};
-use crate::protocol::{ContextId, Local};
+use crate::protocol::{ContextId, EachOp, Local};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::Envelope;
 
@@ -126,6 +127,14 @@ impl Inbound {
                             );
                             update(word.ptr.sub(at.offset()), amo.op, run);
                         }
+                    }
+                    Action::Each(each) => {
+                        if let EachOp::Atomic { op, width, .. } = each.op {
+                            locate_word(segments, at, Amo::new(op, width, 0), me)?;
+                        }
+                        let (array, results) =
+                            (place(each::extent(each))?, fetch(each.fetched_bytes())?);
+                        each::serve((pipeline, io), each, array, results)?;
                     }
                     Action::Get(len) => {
                         pipeline.copy(io, Local::host(fetch(len)?), place(len)?, len, unordered)?;

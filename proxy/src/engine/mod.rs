@@ -6,6 +6,7 @@
 //! polls them, and `submit.rs` adds operations to them. [`Proxy`] is all that behind a lock, with a
 //! thread to poll it.
 
+mod each;
 #[cfg(test)]
 mod fuzz;
 mod inbound;

@@ -14,7 +14,7 @@ use oxshmem_core::segment::Addr;
 
 use super::ticket::Counter;
 use crate::protocol::wire::{MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed};
-use crate::protocol::{ContextId, INLINE_BYTES, RemoteOp};
+use crate::protocol::{ContextId, Each, INLINE_BYTES, RemoteOp};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::{Envelope, Transports};
 
@@ -195,6 +195,12 @@ impl Outbound {
             RemoteOp::Get { len, .. } => (0, len.min(INLINE_BYTES)),
             RemoteOp::Atomic { .. } => (0, 8),
         };
+        self.has_room_for(data, fetched)
+    }
+
+    /// Whether a batch is open and can take a command with so much data, which fetches so much.
+    #[inline(always)]
+    pub fn has_room_for(&self, data: usize, fetched: usize) -> bool {
         self.is_open()
             && self.batch.len() + data <= MESSAGE_BYTES - 4 * UNIT
             && self.fetched + fetched <= MESSAGE_BYTES - UNIT
@@ -250,6 +256,19 @@ impl Outbound {
             self.fetches.push_back(fetch);
         }
         fetch.is_some()
+    }
+
+    /// Adds `each` to a batch that has room.
+    ///
+    /// # Safety
+    /// `results` is writable for what it fetches until the batch is acknowledged.
+    pub unsafe fn add_each(&mut self, array: Addr, each: Each<'_>, results: *mut u8) {
+        Writer(&mut self.batch).each(array, each, false);
+        (self.run, self.user_data_until) = (None, self.this_batch());
+        if let fetched @ 1.. = each.fetched_bytes() {
+            self.fetched += fetched;
+            self.fetches.push_back((results, fetched));
+        }
     }
 
     /// Adds unordered puts of words to the batch while one is open and has room, and gives how

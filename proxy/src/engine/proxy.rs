@@ -8,8 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::thread::JoinHandle;
 
-use oxshmem_core::atomic::{AtomicOp, Width};
-use oxshmem_core::segment::{MemoryKind, Segments};
+use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
@@ -17,7 +16,7 @@ use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
 use super::ticket::Ticket;
-use crate::protocol::{ContextId, RemoteOp, Update};
+use crate::protocol::{ContextId, Each, RemoteOp};
 use crate::transfer::{AttachedGpu, GpuMemory};
 use crate::transport::{Buffers, Connection, Domain, ShmTransport, Transports};
 
@@ -138,12 +137,39 @@ impl Proxy {
         pe: usize,
         op: &RemoteOp,
     ) -> Result<Option<Ticket>> {
+        // SAFETY: the caller's promise.
+        self.start_with(ctx, |engine| unsafe { engine.submit(ctx, pe, op) })
+    }
+
+    /// Like [`submit`](Self::submit), for an operation on each of many elements of the array at `array`.
+    /// `pe` is on another node. The ticket is done when what it fetches is in `results`, in order.
+    ///
+    /// # Safety
+    /// `results` is host memory, valid for that until the ticket is done or the proxy is gone.
+    pub unsafe fn submit_each(
+        &self,
+        (ctx, pe): (ContextId, usize),
+        array: Addr,
+        each: Each<'_>,
+        results: *mut u8,
+    ) -> Result<Option<Ticket>> {
+        // SAFETY: the caller's promise.
+        self.start_with(ctx, |engine| unsafe {
+            engine.submit_each((ctx, pe), array, each, results)
+        })
+    }
+
+    #[inline(always)]
+    fn start_with(
+        &self,
+        ctx: ContextId,
+        submit: impl FnOnce(&mut Engine) -> Result<Option<Ticket>>,
+    ) -> Result<Option<Ticket>> {
         let mut locked = self.shared.lock();
         if locked.last_context.is_some_and(|last| last != ctx) {
             return Err(error!(Ended, "the job has ended"));
         }
-        // SAFETY: the caller's promise.
-        let submitted = unsafe { locked.engine.submit(ctx, pe, op) }
+        let submitted = submit(&mut locked.engine)
             .and_then(|ticket| locked.engine.send_if_isolated().map(|()| ticket));
         drop(locked);
         submitted.inspect_err(|error| self.fail_if_broken(error))
@@ -160,19 +186,6 @@ impl Proxy {
             matches!(op, RemoteOp::Put { len: ..=8, .. } | RemoteOp::Atomic { result: None, .. });
         // SAFETY: the caller's promise.
         small && unsafe { self.shared.lock().engine.append(ctx, pe, op) }
-    }
-
-    /// [`append`](Self::append) for many atomics that do `op` and fetch nothing. It stops at the
-    /// first that it cannot take, and gives how many it took.
-    #[inline]
-    pub fn append_updates(
-        &self,
-        ctx: ContextId,
-        op: (AtomicOp, Width),
-        segment: u8,
-        updates: &[Update],
-    ) -> usize {
-        self.shared.lock().engine.append_updates(ctx, op, segment, updates)
     }
 
     /// Ends the job unless `error` is a bad argument, which changes nothing. A failure of the
@@ -233,6 +246,12 @@ impl Proxy {
         let polls = &self.shared.program_polls;
         polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
         self.shared.poll(false).is_some_and(|progress| progress.served || progress.exchanged)
+    }
+
+    /// Polls while that finds work, up to a limit. It is for a caller that sends much and seldom waits.
+    pub fn catch_up(&self) {
+        const MOST_POLLS: usize = 32;
+        (0..MOST_POLLS).take_while(|_| self.is_active() && self.progress()).for_each(drop);
     }
 
     /// Frees what a quiet context holds, and makes it strictly ordered again. It may be reused.

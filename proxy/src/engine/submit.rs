@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::atomic::{Amo, AtomicOp};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
 
@@ -15,7 +15,7 @@ use super::inbound::{locate, locate_word};
 use super::outbound::{Outbound, Run, is_inline};
 use super::state::{ContextState, Engine};
 use super::ticket::{Counter, Ticket};
-use crate::protocol::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, RemoteOp, Update};
+use crate::protocol::{ALL_CONTEXTS, ContextId, Each, INLINE_BYTES, Local, RemoteOp};
 use crate::transfer::{Remote, Transfer};
 use crate::transport::RmaAddress;
 
@@ -84,35 +84,27 @@ impl Engine {
         fits
     }
 
-    /// [`Engine::append`] for each of `updates`, until one is not taken. Gives how many were.
-    pub fn append_updates(
+    /// Starts `each` on the array at `array`, which `pe` checks. `None` means that there is no room yet.
+    ///
+    /// # Safety
+    /// `results` is writable for what it fetches until its ticket is done.
+    pub unsafe fn submit_each(
         &mut self,
-        ctx: ContextId,
-        (op, width): (AtomicOp, Width),
-        segment: u8,
-        updates: &[Update],
-    ) -> usize {
-        let (Some(context), Some(known), false) =
-            (self.contexts.get(usize::from(ctx.0)), self.segments.get(segment), self.ended)
-        else {
-            return 0;
-        };
-        let (table, fences, flows) = (&context.flows[..], context.fences, &mut self.outbound[..]);
-        let room = known.backed().saturating_sub(width.bytes() - 1);
-        for (taken, &Update { offset, operand, pe }) in updates.iter().enumerate() {
-            let index = table.get(pe).and_then(|number| number.checked_sub(1));
-            let Some(index) = index.filter(|_| offset < room && offset & (width.bytes() - 1) == 0)
-            else {
-                return taken;
-            };
-            let (flow, at) = (&mut flows[index as usize], Addr::new(segment, offset));
-            let op = RemoteOp::Atomic { at, amo: Amo::new(op, width, operand), result: None };
-            // SAFETY: it is an atomic that fetches nothing.
-            if !unsafe { Self::add_if_room(flow, index, &op, at, fences) } {
-                return taken;
-            }
+        (ctx, pe): (ContextId, usize),
+        array: Addr,
+        each: Each<'_>,
+        results: *mut u8,
+    ) -> Result<Option<Ticket>> {
+        self.check_running()?;
+        let (index, fetched) = (self.flow(ctx, pe)?, each.fetched_bytes());
+        if !self.make_room(index, |flow| flow.has_room_for(each.records.len(), fetched))? {
+            return Ok(None);
         }
-        updates.len()
+        let flow = &mut self.outbound[index as usize];
+        // SAFETY: the caller's promise.
+        unsafe { flow.add_each(array, each, results) };
+        let reply = Ticket::at(index, Counter::Acknowledged, flow.this_batch());
+        Ok(Some(if fetched > 0 { reply } else { Ticket::DONE }))
     }
 
     /// Continues a run of puts on a relaxed context with `words`, each an address and a value, as far
@@ -149,10 +141,7 @@ impl Engine {
         op: &RemoteOp,
     ) -> Result<Option<Ticket>> {
         self.check_running()?;
-        let index = match self.find(ctx, pe) {
-            Some(index) => index,
-            None => self.add_flow(ctx, pe)?,
-        };
+        let index = self.flow(ctx, pe)?;
         let (at, mapped) = match *op {
             RemoteOp::Put { len: 0, .. } | RemoteOp::Get { len: 0, .. } => {
                 return Ok(Some(Ticket::DONE));
@@ -203,6 +192,12 @@ impl Engine {
             self.outbound[index as usize].flush(&mut self.io.transports, true)?;
         }
         Ok(())
+    }
+
+    /// The index of the flow to `pe`, which is added if it is new.
+    #[inline(always)]
+    fn flow(&mut self, ctx: ContextId, pe: usize) -> Result<u32> {
+        self.find(ctx, pe).map_or_else(|| self.add_flow(ctx, pe), Ok)
     }
 
     #[cold]
@@ -311,6 +306,26 @@ impl Engine {
         }
     }
 
+    /// Makes sure that the flow has an open batch that `has_room`, and gives whether it could.
+    #[inline(always)]
+    fn make_room(&mut self, index: u32, has_room: impl Fn(&Outbound) -> bool) -> Result<bool> {
+        let flow = &mut self.outbound[index as usize];
+        if flow.pipeline(Counter::Direct).is_some_and(|direct| !direct.is_idle()) {
+            return Ok(false);
+        }
+        if !has_room(flow) {
+            // A full batch shows that operations are not isolated, however long it took to fill.
+            let filled = flow.is_open();
+            if !flow.reopen(&mut self.io.transports)? {
+                return Ok(false);
+            }
+            self.just_opened = (!filled).then_some(index);
+            list_once(&mut self.with_open_batch, &mut flow.listed_open, index);
+            list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
+        }
+        Ok(true)
+    }
+
     /// # Safety
     /// As for `submit`, and the operation's addresses have been checked.
     unsafe fn submit_message(
@@ -320,20 +335,10 @@ impl Engine {
         at: Addr,
         unordered: bool,
     ) -> Result<Option<Ticket>> {
-        let flow = &mut self.outbound[index as usize];
-        if flow.pipeline(Counter::Direct).is_some_and(|direct| !direct.is_idle()) {
+        if !self.make_room(index, |flow| flow.has_room(op))? {
             return Ok(None);
         }
-        if !flow.has_room(op) {
-            // A full batch shows that operations are not isolated, however long it took to fill.
-            let filled = flow.is_open();
-            if !flow.reopen(&mut self.io.transports)? {
-                return Ok(None);
-            }
-            self.just_opened = (!filled).then_some(index);
-            list_once(&mut self.with_open_batch, &mut flow.listed_open, index);
-            list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
-        }
+        let flow = &mut self.outbound[index as usize];
         if is_inline(op) {
             // SAFETY: the caller's promise, and room was just made.
             let ticket = unsafe { Self::add_inline(flow, index, op, at, unordered) };

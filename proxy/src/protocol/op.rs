@@ -12,17 +12,6 @@ pub const ALL_CONTEXTS: usize = 8192;
 /// free at once. A get of this size comes back in the reply. Anything longer is *bulk* data.
 pub const INLINE_BYTES: usize = 8 << 10;
 
-/// One atomic of a batch whose members all do the same operation on words of one segment.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Update {
-    /// Where its word is in the segment.
-    pub offset: usize,
-    /// The value to store or combine.
-    pub operand: u64,
-    /// Whose copy it changes.
-    pub pe: usize,
-}
-
 /// The unit of ordering and completion: each context and each team has its own. Any number below
 /// [`ALL_CONTEXTS`] may be used without opening it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

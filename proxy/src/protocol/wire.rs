@@ -2,14 +2,15 @@
 //!
 //! A request is a [`MessageHeader`] and a sequence of commands. A command is 16 bytes: a code in
 //! the top byte of a symmetric address, then a value or a length. A put of over eight bytes is
-//! followed by its data, and a compare-and-swap by its comparand, each padded to a multiple of 16
-//! bytes. A reply is a header and the bytes that the request fetched, in order.
+//! followed by its data, a compare-and-swap by its comparand, and an [`Each`] by its records, all padded
+//! to a multiple of 16 bytes. A reply is a header and the bytes that the request fetched, in order.
 
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Error, Result, error};
 
+use super::each::{Each, EachOp};
 use super::op::{ALL_CONTEXTS, ContextId, INLINE_BYTES};
 
 /// The size of a header, and of a command.
@@ -24,6 +25,8 @@ const PUT: u8 = 9;
 const GET: u8 = 10;
 const BULK_PUT: u8 = 11;
 const BULK_GET: u8 = 12;
+/// Its value is, from the low end, 32 bits of count, 16 of element size, and the code of the operation.
+const EACH: u8 = 13;
 /// An atomic's code is this, plus [`FETCH`] and [`WIDE`] as needed, plus its [`AtomicOp`].
 const ATOMIC: u8 = 0x40;
 const FETCH: u8 = 0x20;
@@ -93,6 +96,8 @@ pub enum Action<'a> {
     BulkGet(usize),
     /// With `fetch`, adds the old value to the reply.
     Atomic { amo: Amo, fetch: bool },
+    /// Works on elements of the array that starts there.
+    Each(Each<'a>),
 }
 
 /// One decoded command. Its address has not been checked against any segment.
@@ -140,12 +145,22 @@ impl Writer<'_> {
 
     #[inline(always)]
     pub fn atomic(&mut self, at: Addr, amo: Amo, fetch: bool, unordered: bool) {
-        let wide = if amo.width == Width::Eight { WIDE } else { 0 };
-        let code = ATOMIC | wide | if fetch { FETCH } else { 0 } | amo.op as u8;
-        self.command(code, unordered, at, amo.operand);
+        self.command(atomic_code(amo.op, amo.width, fetch), unordered, at, amo.operand);
         if amo.op == AtomicOp::CompareSwap {
             self.0.extend_from_slice(&bytemuck::cast::<_, [u8; UNIT]>([amo.comparand, 0]));
         }
+    }
+
+    pub fn each(&mut self, array: Addr, each: Each<'_>, unordered: bool) {
+        let code = match each.op {
+            EachOp::Put(_) => PUT,
+            EachOp::Get(_) => GET,
+            EachOp::Atomic { op, width, fetch } => atomic_code(op, width, fetch),
+        };
+        let value = each.count() | each.op.element_bytes() << 32 | usize::from(code) << 48;
+        self.command(EACH, unordered, array, value as u64);
+        self.0.extend_from_slice(each.records);
+        self.0.resize(self.0.len().next_multiple_of(UNIT), 0);
     }
 
     pub fn get(&mut self, from: Addr, len: usize, unordered: bool) {
@@ -159,6 +174,37 @@ impl Writer<'_> {
     pub fn bulk_get(&mut self, from: Addr, len: usize, unordered: bool) {
         self.command(BULK_GET, unordered, from, len as u64);
     }
+}
+
+#[inline(always)]
+fn atomic_code(op: AtomicOp, width: Width, fetch: bool) -> u8 {
+    let wide = if width == Width::Eight { WIDE } else { 0 };
+    ATOMIC | wide | if fetch { FETCH } else { 0 } | op as u8
+}
+
+#[inline(always)]
+fn decode_atomic(code: u8) -> Result<(AtomicOp, Width, bool)> {
+    let op = AtomicOp::from_code(code & 0xf).ok_or_else(|| malformed("an unknown atomic"))?;
+    Ok((op, if code & WIDE == 0 { Width::Four } else { Width::Eight }, code & FETCH != 0))
+}
+
+/// Takes the records of an `EACH` with this value off `rest`.
+fn decode_each<'a>(value: u64, rest: &mut &'a [u8]) -> Result<Each<'a>> {
+    let (count, bytes) = (value as u32 as usize, usize::from((value >> 32) as u16));
+    let op = match (value >> 48) as u8 {
+        PUT => EachOp::Put(bytes),
+        GET => EachOp::Get(bytes),
+        code @ ATOMIC.. => {
+            decode_atomic(code).map(|(op, width, fetch)| EachOp::Atomic { op, width, fetch })?
+        }
+        _ => return Err(malformed("an unknown command")),
+    };
+    if bytes == 0 || !(1..=op.most_records()).contains(&count) {
+        return Err(malformed("a length out of range"));
+    }
+    let len = count * op.record_bytes();
+    let padded = rest.split_off(..len.next_multiple_of(UNIT)).ok_or_else(cut_short)?;
+    Ok(Each { op, records: &padded[..len] })
 }
 
 /// Takes the first command off `body`.
@@ -182,15 +228,14 @@ pub fn decode<'a>(body: &mut &'a [u8]) -> Result<Command<'a>> {
         GET => Action::Get(len(INLINE_BYTES)?),
         BULK_PUT => Action::BulkPut(len(usize::MAX)?),
         BULK_GET => Action::BulkGet(len(usize::MAX)?),
+        EACH => Action::Each(decode_each(value, &mut rest)?),
         ATOMIC.. => {
-            let op =
-                AtomicOp::from_code(code & 0xf).ok_or_else(|| malformed("an unknown atomic"))?;
-            let width = if code & WIDE == 0 { Width::Four } else { Width::Eight };
+            let (op, width, fetch) = decode_atomic(code)?;
             let mut amo = Amo::new(op, width, value);
             if op == AtomicOp::CompareSwap {
                 ([amo.comparand, _], rest) = words(rest)?;
             }
-            Action::Atomic { amo, fetch: code & FETCH != 0 }
+            Action::Atomic { amo, fetch }
         }
         _ => return Err(malformed("an unknown command")),
     };

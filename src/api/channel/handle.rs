@@ -62,11 +62,13 @@ impl<'job> World<'job> {
             true => Tag::new(CallKind::SliceChannel, size, align_of::<T::Element>() as u64),
             false => Tag::new(CallKind::Channel, size, 0),
         };
+        let world = rt.world();
+        let _held = world.hold()?;
         let ctx = OwnedContext::new(Arc::clone(rt));
         let ctx = rt.world().of(Element::of::<T::Element>()).agree(tag, ctx)?;
         let memory = self.alloc(plan.bytes)?;
         let addr = memory.allocation.addr;
-        rt.world().min_max(Tag::new(CallKind::ChannelMemory, addr.0, 0), 0)?;
+        world.min_max(Tag::new(CallKind::ChannelMemory, addr.0, 0), 0)?;
         Ok(Channel {
             // SAFETY: the array is new and outlives the port. The last tag shows that every PE has it
             // as a channel's memory, which is never lent out.

@@ -1,6 +1,7 @@
 //! Contexts: puts, gets and signals, and their ordering and completion.
 
 mod atomics;
+mod batches;
 mod fetching;
 mod numbering;
 mod scope;
