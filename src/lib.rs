@@ -58,6 +58,7 @@ pub use api::team::Team;
 pub use api::view::View;
 pub use api::when::When;
 pub use api::world::{Location, World};
+pub use bootstrap::UniqueId;
 pub use bytemuck::Pod;
 pub use collectives::{Number, Op};
 pub use half::{bf16, f16};

@@ -16,7 +16,7 @@ const THREAD_MULTIPLE: c_int = 3;
 /// Initializations that have not been finalized.
 static DEPTH: Mutex<usize> = Mutex::new(0);
 
-fn initialize(call: &Call, method: impl FnOnce() -> Result<JoinMethod>) -> Result<()> {
+pub fn initialize(call: &Call, method: impl FnOnce() -> Result<JoinMethod>) -> Result<()> {
     call.refuse_forked_child();
     let mut depth = DEPTH.lock();
     if *depth == 0 {

@@ -18,6 +18,7 @@ mod globals;
 mod gpu;
 mod heap;
 mod init;
+mod join;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod reductions;

@@ -37,13 +37,17 @@ settings! {
     heap_size: usize = "OXSHMEM_HEAP_SIZE", size::parse,
         "The most that each heap may hold on each PE, such as 1.5G. Default: as memory allows.";
     pes_per_node: usize = "OXSHMEM_PES_PER_NODE", positive,
-        "Count each K consecutive PEs as a node, and reach the rest through MPI. Default: real nodes.";
+        "Count each K consecutive PEs as a node, and reach the rest through the network. Default: real nodes.";
     transport: Transport = "OXSHMEM_TRANSPORT", transport,
         "How data reaches other nodes: messages, windows (MPI's RMA), fabric (libfabric) or auto. Default: auto.";
     interface: String = "OXSHMEM_INTERFACE", |name: &str| Ok(name.into()),
         "The only network interface on which the job's sockets listen, such as eth0. Default: one that reaches the other hosts.";
+    address: (String, Option<u16>) = "OXSHMEM_ADDRESS", address,
+        "HOST or HOST:PORT of PE 0, where the PEs meet without MPI, with OXSHMEM_JOB as their secret. Default: as the launcher says.";
+    silence_seconds: Duration = "OXSHMEM_SILENCE_SECONDS", seconds,
+        "Without MPI, end the job when a host has not answered for this long. Default: 5.";
     join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,
-        "How long a PE waits for the others of its node to start. Default: 60.";
+        "How long a PE waits for the others to start. Default: 60.";
     stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,
         "Print a stall report after this long in one wait. Default: 60.";
     stall_fatal: bool = "OXSHMEM_STALL_FATAL", switch,
@@ -62,6 +66,13 @@ settings! {
         "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
     amd_virtual_heap: bool = "OXSHMEM_AMD_HEAP", amd_heap,
         "What carries a heap on AMD GPUs: ipc (IPC handles) or vmem (virtual memory). Default: ipc.";
+}
+
+impl Settings {
+    /// How long a PE waits for the others to start.
+    pub fn join_timeout(&self) -> Duration {
+        self.join_seconds.unwrap_or(Duration::from_secs(60))
+    }
 }
 
 /// Set by `oxshmem run`, not by users: the abstract socket at which it starts MPS on request.
@@ -104,6 +115,25 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds
         .map(|seconds| Duration::from_secs_f64(seconds).max(Duration::from_nanos(1)))
         .ok_or_else(|| "expected seconds above 0, such as 30 or 0.5".to_owned())
+}
+
+/// Parses a host's name or address, and perhaps a port. An IPv6 address with a port is in brackets.
+fn address(text: &str) -> Result<(String, Option<u16>), String> {
+    let is_bare = |host: &str| host.parse::<std::net::Ipv6Addr>().is_ok();
+    let text = text.to_ascii_lowercase();
+    let (host, port) = match text.strip_prefix("tcp://").unwrap_or(&text) {
+        host if is_bare(host) || host.ends_with(']') => (host, None),
+        both => both.rsplit_once(':').map_or((both, None), |(host, port)| (host, Some(port))),
+    };
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let is_name =
+        host.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter));
+    match port.map(str::parse::<std::num::NonZeroU16>).transpose() {
+        Ok(port) if is_bare(host) || is_name && !host.is_empty() => {
+            Ok((host.into(), port.map(Into::into)))
+        }
+        _ => Err("expected HOST or HOST:PORT, with a port from 1 to 65535".to_owned()),
+    }
 }
 
 /// How bulk data reaches other nodes.
@@ -162,7 +192,34 @@ mod tests {
         macro_rules! each {
             ($($parse:expr),+) => { vec![$($parse(text).ok().map(|value| format!("{value:?}"))),+] };
         }
-        each!(size::parse, number, positive, blocks, seconds, transport, switch, amd_heap, vendor)
+        each!(
+            size::parse,
+            number,
+            positive,
+            blocks,
+            seconds,
+            transport,
+            switch,
+            amd_heap,
+            vendor,
+            address
+        )
+    }
+
+    #[test]
+    fn an_address_may_have_a_port_or_be_ipv6() {
+        for (text, host, port) in [
+            ("node-0.svc", "node-0.svc", None),
+            ("tcp://10.0.0.1:29400", "10.0.0.1", Some(29400)),
+            ("fd00::1", "fd00::1", None),
+            ("[fd00::1]", "fd00::1", None),
+            ("[fd00::1]:80", "fd00::1", Some(80)),
+        ] {
+            assert_eq!(address(text), Ok((host.into(), port)));
+        }
+        for text in [":80", "a:", "a:0", "a:65536", "a b", "a,b", "[a"] {
+            assert!(address(text).is_err(), "{text}");
+        }
     }
 
     /// `PROPTEST_CASES` asks for a longer run.

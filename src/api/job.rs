@@ -6,7 +6,7 @@ use std::ops::Deref;
 use oxshmem_core::{Error, Result};
 
 use super::last_panic;
-use crate::bootstrap::JoinMethod;
+use crate::bootstrap::{JoinMethod, UniqueId};
 use crate::endpoint::Caller;
 use crate::monitor::Leaving;
 use crate::runtime::{Options, Runtime};
@@ -14,8 +14,8 @@ use crate::{Team, World};
 
 /// **Collective.** Joins the job that this process was started in, runs `body`, and leaves it.
 ///
-/// The launcher may be `oxshmem run`, `mpirun` or `srun`; with none, the job has one PE. If `body`
-/// fails or panics on one PE, the others are ended.
+/// The launcher may be `oxshmem run`, `mpirun`, `srun`, `torchrun` or another; with none, the job has
+/// one PE. If `body` fails or panics on one PE, the others are ended.
 #[track_caller]
 pub fn run<R>(body: impl FnOnce(&World<'_>) -> Result<R>) -> Result<R> {
     Job::join()?.run(body)
@@ -50,6 +50,33 @@ impl Job {
         // SAFETY: the borrow keeps the communicator valid for the call.
         let network = unsafe { oxshmem_proxy::mpi::from_raw((&raw const handle).cast()) }?;
         Self::start(JoinMethod::Network(network), Options::default())
+    }
+
+    /// **Collective.** Joins `size` processes, on any hosts, that give the same `id`, each with its own
+    /// `rank`. It needs no launcher and no MPI; between nodes it needs libfabric.
+    ///
+    /// ```
+    /// let id = oxshmem::UniqueId::new()?; // in one process, which sends `id.to_bytes()` to the rest
+    /// let job = oxshmem::Job::from_id(0, 1, &id)?;
+    /// # job.finish()
+    /// ```
+    #[track_caller]
+    pub fn from_id(rank: usize, size: usize, id: &UniqueId) -> Result<Self> {
+        Self::start(JoinMethod::Id { rank, size, id: id.clone() }, Options::default())
+    }
+
+    /// **Collective.** Joins `size` processes, on any hosts, that have an all-gather of their own.
+    ///
+    /// `allgather` takes this rank's bytes, at most 128 and as many on every rank, and gives all ranks'
+    /// bytes in rank order. It is called once or twice, on this thread, before this returns. It carries
+    /// the job's secret, so whoever can read it can join.
+    #[track_caller]
+    pub fn from_allgather(
+        rank: usize,
+        size: usize,
+        allgather: impl FnMut(&[u8]) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
+        Self::start(JoinMethod::from_allgather(rank, size, allgather)?, Options::default())
     }
 
     /// **Collective.** Joins `size` processes of one machine and one user that give the same `token`,

@@ -1,11 +1,13 @@
-//! Which PEs share this node, and whether the job needs MPI.
+//! Which PEs share this node, and whether the job needs a network.
 
 use oxshmem_core::segment::MAX_PES;
 use oxshmem_core::{Result, error};
-use oxshmem_proxy::{Network, mpi};
+use oxshmem_proxy::Network;
 
-use super::Identity;
 use super::token::{hash, random_token};
+
+/// A placement, and the job's network if it has several nodes.
+pub(super) type Placed = (Placement, Option<Box<dyn Network>>);
 
 /// Where the PEs of a job are.
 #[derive(Debug)]
@@ -27,63 +29,26 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Places the ranks of a launcher, and starts MPI only if some may be on another node.
-    pub(super) fn launched(
-        identity: Identity,
-        per_node: Option<usize>,
-    ) -> Result<(Self, Option<Box<dyn Network>>)> {
-        let Identity { launcher, rank_and_size, token, starts_mpi } = identity;
-        if let Some((me, pes)) = rank_and_size
-            && (token.is_some() || pes == 1)
-            && per_node.is_none_or(|per_node| per_node >= pes)
-        {
-            check_size(pes)?;
-            let (leaders, node, token) =
-                (vec![0; pes].into(), (0..pes).collect(), token.unwrap_or_default());
-            return Ok((
-                Self { me, leaders, node, machine_rank: me, machine_pes: pes, launcher, token },
-                None,
-            ));
-        }
-        if !starts_mpi {
-            return Err(error!(
-                Launch,
-                "OXSHMEM_PES_PER_NODE needs MPI, which cannot start under {launcher}: unset it, or \
-                 start the job with mpirun"
-            ));
-        }
-        let network = mpi::start().map_err(|error| {
-            error.context(format!("this job, started by {launcher}, may have PEs on other nodes"))
-        })?;
-        if let Some((rank, size)) = rank_and_size
-            && (rank, size) != (network.rank(), network.size())
-        {
-            return Err(error!(
-                Launch,
-                "{launcher} started this process as rank {rank} of {size}, but its MPI library ({}) \
-                 sees rank {} of {}: start the job with that library's own mpirun, or give srun the \
-                 matching --mpi option",
-                mpi::library().unwrap_or_default(),
-                network.rank(),
-                network.size()
-            ));
-        }
-        Self::networked(network, launcher, per_node)
+    /// Places ranks that are all on one node, and share `token`.
+    pub(super) fn one_node(
+        launcher: &'static str,
+        (me, pes): (usize, usize),
+        token: &str,
+    ) -> Result<Self> {
+        check_size(pes)?;
+        let (leaders, node, token) = (vec![0; pes].into(), (0..pes).collect(), token.into());
+        Ok(Self { me, leaders, node, machine_rank: me, machine_pes: pes, launcher, token })
     }
 
-    /// Places the ranks of a communicator, and keeps it only if there are several nodes.
+    /// Places the ranks of a network, and keeps it only if there are several nodes.
     pub(super) fn networked(
         network: Box<dyn Network>,
         launcher: &'static str,
         per_node: Option<usize>,
-    ) -> Result<(Self, Option<Box<dyn Network>>)> {
+    ) -> Result<Placed> {
         let (me, pes) = (network.rank(), network.size());
         check_size(pes)?;
-        let read = |path: &str| std::fs::read_link(path).ok();
-        let machine = hash(std::fs::read("/proc/sys/kernel/random/boot_id").ok());
-        // Processes in different namespaces cannot use each other's sockets or process ids.
-        let name = rustix::system::uname().nodename().to_owned();
-        let host = hash((machine, name, read("/proc/self/ns/net"), read("/proc/self/ns/pid")));
+        let (machine, host) = this_host();
         let node = hash((host, per_node.map(|per_node| me / per_node)));
         let mine = [machine, node, hash(random_token()?)];
         let all: Vec<[u64; 3]> = network
@@ -119,10 +84,12 @@ impl Placement {
         self.leaders.get(pe) == Some(&self.leaders[self.me])
     }
 
-    /// Whether `mpirun`, `mpiexec` or `srun` started this process, which then must not outlive its
-    /// parent.
+    /// Whether a launcher that stays with its job started this process, which then must not outlive
+    /// its parent.
     pub fn is_launched(&self) -> bool {
-        ["mpirun", "mpiexec", "srun"].iter().any(|name| self.launcher.ends_with(name))
+        ["mpirun", "mpiexec", "srun", "torchrun", "flux run"]
+            .iter()
+            .any(|name| self.launcher.ends_with(name))
     }
 
     /// This PE's index in `node`.
@@ -140,7 +107,24 @@ impl Placement {
     }
 }
 
-fn check_size(pes: usize) -> Result<()> {
+/// Hashes that name this machine, and the processes of it that can share a node with this one.
+pub(super) fn this_host() -> (u64, u64) {
+    let read = |path: &str| std::fs::read_link(path).ok();
+    let machine = hash(std::fs::read("/proc/sys/kernel/random/boot_id").ok());
+    let name = rustix::system::uname().nodename().to_owned();
+    // Processes in different namespaces cannot use each other's sockets or process ids.
+    (machine, hash((machine, name, read("/proc/self/ns/net"), read("/proc/self/ns/pid"))))
+}
+
+/// Checks a rank and a size that the program gives.
+pub(super) fn check_place(rank: usize, size: usize) -> Result<(usize, usize)> {
+    if rank >= size {
+        return Err(error!(InvalidPe, "rank {rank} is not below the job's size, {size}"));
+    }
+    check_size(size).map(|()| (rank, size))
+}
+
+pub(super) fn check_size(pes: usize) -> Result<()> {
     if pes > MAX_PES {
         return Err(error!(Limit, "a job can have at most {MAX_PES} PEs, and this one has {pes}"));
     }

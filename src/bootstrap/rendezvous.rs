@@ -173,7 +173,8 @@ fn late(pes: &[usize], timeout: Duration) -> Error {
     error!(
         Launch,
         "PEs {pes:?} did not join within {timeout:?}: check that every process of the job starts \
-         oxshmem, on this machine and with the same token, or raise OXSHMEM_JOIN_SECONDS"
+         oxshmem, on this machine and with the same token, or raise OXSHMEM_JOIN_SECONDS; containers \
+         with networks of their own need OXSHMEM_ADDRESS and OXSHMEM_JOB, or a unique id"
     )
 }
 
@@ -205,13 +206,10 @@ fn socket_error(errno: Errno) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bootstrap::Identity;
 
     #[test]
     fn junk_is_ignored_and_a_damaged_hello_is_never_admitted_out_of_range() {
-        let place = |rank| {
-            Placement::launched(Identity::given("a test", (rank, 3), "t".into()), None).unwrap().0
-        };
+        let place = |rank| Placement::one_node("a test", (rank, 3), "t").unwrap();
         let (leader, hello) = (place(0), Hello::of(&place(2)));
         assert_eq!(Hello::validate(bytemuck::bytes_of(&hello), &leader), Ok(Some(2)));
         let mut random = fastrand::Rng::with_seed(1);

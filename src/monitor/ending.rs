@@ -152,6 +152,36 @@ impl Monitor {
         self.end_process(1, || self.set_job_status(1, (!supervisor_reports).then_some(&message)))
     }
 
+    /// Ends the job if the network has lost a PE or a host, which no launcher may be there to notice.
+    pub(super) fn check_other_nodes(&self) {
+        let Some(why) = self.control.lock().as_mut().and_then(|control| control.lost()) else {
+            return;
+        };
+        // That PE may have ended the job itself, and its neighbours can tell how it died.
+        until(GRACE + 5 * TICK, || {
+            self.read_messages(None);
+            self.check_neighbours();
+            self.job_status().is_some()
+        });
+        if self.job_status().is_none() {
+            self.end(1, Some(&why.to_string()));
+        }
+    }
+
+    /// Passes the job's status on, once, to the PEs that would otherwise report this one's exit.
+    pub(super) fn tell_watchers(&self) {
+        if !self.has_told_watchers.swap(true, AcqRel) {
+            let watchers = self.control.lock().as_ref().map(|control| control.watchers());
+            self.send_end(&watchers.unwrap_or_default());
+        }
+    }
+
+    fn send_end(&self, pes: &[usize]) {
+        let status = self.job_status().unwrap_or(1);
+        let end = if self.is_deadlocked() { Message::Deadlock } else { Message::End(status) };
+        pes.iter().for_each(|pe| self.send(*pe, &end));
+    }
+
     /// Sets the job's status. If this PE is the first to, prints `message` and tells the other nodes.
     fn set_job_status(&self, status: u64, message: Option<&str>) {
         let job_status = &self.shared_state.node_state().job_status;
@@ -163,11 +193,10 @@ impl Monitor {
         }
         self.monitored().iter().for_each(|monitored| monitored.stop_kernels());
         self.send_events();
+        self.tell_watchers();
         if first {
             self.has_ended_job.store(true, Release);
-            let end =
-                if status == DEADLOCKED { Message::Deadlock } else { Message::End(status as u8) };
-            self.other_leaders.iter().for_each(|pe| self.send(*pe, &end));
+            self.send_end(&self.other_leaders);
             until(TIMEOUT, || {
                 // Another node may be sending its own `End`, which must be received to complete.
                 self.read_messages(None);

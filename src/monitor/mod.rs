@@ -95,6 +95,8 @@ pub(crate) struct Monitor {
     release: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// Whether this PE was the one to set the job's status.
     has_ended_job: AtomicBool,
+    /// Whether the PEs that watch this one from other nodes have been told that status.
+    has_told_watchers: AtomicBool,
     /// Whether this process is on its way to its own exit, and gets more time for that.
     exits_by_itself: AtomicBool,
     pub long_waits: LongWaits,
@@ -134,6 +136,7 @@ impl Monitor {
             leaving: AtomicU8::new(0),
             release: Mutex::default(),
             has_ended_job: AtomicBool::new(false),
+            has_told_watchers: AtomicBool::new(false),
             exits_by_itself: AtomicBool::new(false),
             long_waits: LongWaits::default(),
             traffic,
@@ -171,6 +174,11 @@ impl Monitor {
             ))
         };
         Some((pe, Message::decode(&bytes).inspect_err(warn).ok()?))
+    }
+
+    /// The PEs through which a message to `pe` passes.
+    fn relays(&self, pe: usize) -> Vec<usize> {
+        self.control.lock().as_ref().map(|control| control.relays(pe)).unwrap_or_default()
     }
 
     /// Frees the messages that have been delivered, and gives whether none is left.

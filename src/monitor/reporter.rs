@@ -163,7 +163,13 @@ impl Gathering {
                 "it is on another node, and is stopped, dead or out of the network's reach".into()
             }),
         };
-        let answers: Vec<_> = (0..monitor.pes).map(pe_status).collect();
+        let mut answers: Vec<_> = (0..monitor.pes).map(pe_status).collect();
+        for pe in (0..monitor.pes).filter(|pe| monitor.node.binary_search(pe).is_err()) {
+            let relays = if answers[pe].is_err() { monitor.relays(pe) } else { Vec::new() };
+            if let Some(relay) = relays.into_iter().find(|relay| answers[*relay].is_err()) {
+                answers[pe] = Err(format!("it can be asked only through PE {relay}"));
+            }
+        }
         let lines = compose(&answers);
         let node_state = monitor.shared_state.node_state();
         if self.serves != node_state.served.load(Acquire) {

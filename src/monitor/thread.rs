@@ -56,6 +56,7 @@ impl MonitorThread {
                 let _ =
                     futex::wait(&phase, futex::Flags::PRIVATE, now, pause.try_into().ok().as_ref());
                 if let Some(status) = monitor.job_status() {
+                    monitor.tell_watchers();
                     monitor.release_after_deadlock();
                     if failed_at.get_or_insert_with(Instant::now).elapsed() >= monitor.grace() {
                         monitor.follow(status);
@@ -63,6 +64,7 @@ impl MonitorThread {
                     continue;
                 }
                 monitor.check_neighbours();
+                monitor.check_other_nodes();
                 if parent.is_some() && getppid() != parent {
                     monitor.end(1, Some("the job's launcher has gone"));
                 }
@@ -73,6 +75,7 @@ impl MonitorThread {
                     monitor.send_events();
                     monitor.has_delivered();
                 }
+                monitor.job_status().inspect(|_| monitor.tell_watchers());
             }
         };
         this.thread = Some(BareThread::spawn(c"oxshmem-monitor", body).map_err(|why| {
@@ -102,7 +105,6 @@ impl MonitorThread {
             monitor.read_messages(None);
             thread::sleep(Duration::from_micros(20));
         }
-        monitor.connect(None);
         monitor
             .traffic
             .iter()
@@ -113,10 +115,14 @@ impl MonitorThread {
 
 impl Drop for MonitorThread {
     fn drop(&mut self) {
-        self.phase.store(STOPPED, Release);
+        let has_finished = self.phase.swap(STOPPED, Release) == FINISHING;
         if let Some(thread) = self.thread.take().filter(|_| !self.monitor.is_forked()) {
             let _ = futex::wake(&self.phase, futex::Flags::PRIVATE, 1);
             thread.join();
+            // Only now, so that a death during the proxy's shutdown is still noticed.
+            if has_finished {
+                self.monitor.connect(None);
+            }
         }
     }
 }

@@ -33,6 +33,17 @@ fn a_program_may_close_every_descriptor_before_it_joins() {
 }
 
 #[test]
+fn a_unique_id_or_an_all_gather_joins_processes_that_no_launcher_knows() {
+    let launch = Launch::mapped(1);
+    let outcome = run(&launch, &build("join.c", &[]), "one_job_after_another");
+    assert_both_passed(&outcome);
+    assert!(
+        outcome.stderr.contains("no unique id") && outcome.stderr.contains("returned 5"),
+        "{outcome}"
+    );
+}
+
+#[test]
 fn exit_handlers_have_the_job_whenever_they_were_registered() {
     let linked_in = build("lifecycle.c", &["-static-libshmem"]);
     for case in ["handlers_before_init", "handler_that_does_not_finalize"] {

@@ -242,4 +242,20 @@ pub trait Control: Send {
     /// Takes a step towards closing, and gives whether every PE's messages have all been received.
     /// Collective: call it and [`receive`](Self::receive) alternately until then, and send no more.
     fn close(&mut self) -> Result<bool>;
+
+    /// Why the job cannot go on, if a PE has died or its host is out of reach. It works after the close
+    /// too. A network that leaves this to the launcher never gives one.
+    fn lost(&mut self) -> Option<Error> {
+        None
+    }
+
+    /// The PEs that would take this one's exit for a death, unless they are first told that the job ends.
+    fn watchers(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// The PEs that must run for a message to reach `pe`, from the nearest.
+    fn relays(&self, _pe: usize) -> Vec<usize> {
+        Vec::new()
+    }
 }

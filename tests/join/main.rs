@@ -1,8 +1,11 @@
 //! Every way of joining a job, and the ways in which that fails.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod ids;
+mod launchers;
 
-use common::{Launch, assert_error, in_job};
+use common::{Launch, assert_error};
 use oxshmem::{Array, Cmp, Error, ErrorKind, Job, Result, World};
 
 /// Checks that the job has `pes` that all reach each other.
@@ -26,52 +29,6 @@ fn by_shell(pes: usize, variables: &str) -> Launch {
 
 fn rank() -> usize {
     std::env::var("RANK").unwrap().parse().unwrap()
-}
-
-#[test]
-fn a_process_with_no_launcher_is_a_job_of_one() {
-    in_job(&by_shell(1, ""), |world| assert_whole(world, 1));
-    // A batch script's own process is no step of the four tasks that it was granted.
-    in_job(&by_shell(1, "SLURM_JOB_ID=1 SLURM_PROCID=0 SLURM_NTASKS=4"), |world| {
-        assert_whole(world, 1)
-    });
-}
-
-#[test]
-fn one_node_under_open_mpi_or_mpich_needs_no_mpi() {
-    for mpirun in ["mpirun.openmpi", "mpiexec.hydra"] {
-        in_job(&Launch::through(3, [mpirun, "-n", "3"]), |world| {
-            assert!(!oxshmem::sys::mpi::is_initialized());
-            assert_whole(world, 3)
-        });
-    }
-}
-
-#[test]
-fn a_slurm_step_on_one_node_is_one_job() {
-    let step = "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_PROCID=$i SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=1";
-    in_job(&by_shell(3, step), |world| assert_whole(world, 3));
-}
-
-#[test]
-fn ranks_that_cannot_reach_each_other_are_refused() {
-    let step = "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_PROCID=$i SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2";
-    let launch = by_shell(2, step).env("OMPI_MCA_ess", "singleton");
-    launch.inspect(|| drop(Job::join().unwrap()), |outcome| outcome.assert_failed_with(&["srun"]));
-    Launch::mapped(2)
-        .env("OXSHMEM_PES_PER_NODE", "1")
-        .run(|| assert_error(Job::join(), ErrorKind::Launch, &["mpirun"]));
-}
-
-#[test]
-#[cfg(feature = "mpi")]
-fn another_mpis_launcher_is_refused_rather_than_run_as_single_ranks() {
-    let open_mpi = oxshmem::sys::mpi::library().unwrap().contains("Open MPI");
-    let foreign = if open_mpi { "mpiexec.hydra" } else { "mpirun.openmpi" };
-    Launch::through(2, [foreign, "-n", "2"]).env("OXSHMEM_PES_PER_NODE", "1").inspect(
-        || drop(Job::join().unwrap()),
-        |outcome| outcome.assert_failed_with(&["of 2", "sees rank 0 of 1", "own mpirun"]),
-    );
 }
 
 #[test]
@@ -144,6 +101,7 @@ fn a_malformed_variable_is_named() {
         ("OXSHMEM_STALL_SECONDS", "-1"),
         ("OXSHMEM_CHECK", "maybe"),
         ("OXSHMEM_RANK", "first"),
+        ("OXSHMEM_ADDRESS", "host0:http"),
     ] {
         by_shell(1, "")
             .env(name, value)
@@ -256,39 +214,4 @@ fn one_pes_error_ends_the_others_and_is_shown() {
             |outcome| outcome.assert_failed_with(&["PE 1", "no input file"]),
         );
     }
-}
-
-/// `PROPTEST_CASES` asks for a longer run.
-#[test]
-fn any_launchers_variables_give_a_rank_inside_the_job_or_an_error_that_names_one() {
-    let groups = [
-        "OXSHMEM_RANK OXSHMEM_SIZE OXSHMEM_JOB",
-        "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE PMIX_NAMESPACE",
-        "MPI_LOCALNRANKS PMI_RANK PMI_SIZE PMI_FD",
-        "SLURM_JOB_ID SLURM_STEP_ID SLURM_PROCID SLURM_STEP_NUM_TASKS SLURM_STEP_NUM_NODES",
-    ];
-    let odd = ["", " ", "-1", "+1", " 2\r", "1.0", "é", "2147483648", "18446744073709551616"];
-    let names = || groups.iter().flat_map(|group| group.split(' '));
-    Launch::mapped(1).run(|| {
-        let (mut random, mut ranks) = (fastrand::Rng::with_seed(1), 0);
-        let cases = std::env::var("PROPTEST_CASES").map_or(5000, |cases| cases.parse().unwrap());
-        for _ in 0..cases {
-            for group in groups {
-                let used = random.usize(..3) == 0;
-                for name in group.split(' ') {
-                    let plain = ["0", "1", "2", "2"][random.usize(..4)];
-                    let value = odd.get(random.usize(..60)).unwrap_or(&plain);
-                    // SAFETY: no other thread of this process reads the environment.
-                    unsafe { std::env::set_var(name, if used { value } else { "" }) };
-                }
-            }
-            match oxshmem::sys::Identity::detect().map(|found| found?.rank_and_size) {
-                Ok(place) => {
-                    ranks += place.inspect(|(rank, size)| assert!(rank < size)).map_or(0, |_| 1)
-                }
-                Err(error) => assert!(names().any(|name| error.to_string().contains(name))),
-            }
-        }
-        assert!(ranks > cases / 20, "{ranks}");
-    });
 }
