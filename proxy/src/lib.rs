@@ -30,5 +30,6 @@ pub use protocol::{
 };
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 pub use transport::{
-    Bootstrap, Connection, Control, MAILBOX_BYTES, Network, connect, connect_fabric, mpi,
+    Bootstrap, Connection, Control, MAILBOX_BYTES, Network, NetworkDoorbell, connect,
+    connect_fabric, mpi,
 };

@@ -58,8 +58,16 @@ fn a_refused_transfer_is_fatal_before_other_threads_see_the_end() {
             report.send((error.kind(), proxy.quiet(Some(ContextId(1)), None).is_ok())).unwrap();
         });
         let mailboxes = vec![mailbox.expose_provenance()];
-        let config =
-            Config { me: 0, pes: 1, segments, node: vec![0], mailboxes, network: None, fatal };
+        let config = Config {
+            me: 0,
+            pes: 1,
+            segments,
+            node: vec![0],
+            mailboxes,
+            network: None,
+            doorbell: None,
+            fatal,
+        };
         // SAFETY: the mailbox is never freed.
         let proxy = Arc::new(unsafe { Proxy::start(config) }.unwrap());
         later.set(Arc::downgrade(&proxy)).unwrap();

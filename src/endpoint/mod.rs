@@ -19,7 +19,7 @@ use std::sync::atomic::{self, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ord
 use oxshmem_core::segment::{Addr, MemoryKind, Segment, Segments};
 use oxshmem_core::settings::Settings;
 use oxshmem_core::{Error, ErrorKind, Result, error};
-use oxshmem_proxy::{Config, Network, Proxy};
+use oxshmem_proxy::{Config, Network, NetworkDoorbell, Proxy};
 use parking_lot::Mutex;
 
 use context_ids::ContextIds;
@@ -99,6 +99,8 @@ impl Endpoint {
         let failed = |error: &Error| monitor.fail(Some(&failure_message(me, error)));
         let to_monitors =
             network.as_deref().map(Network::open_control).transpose().inspect_err(failed)?;
+        let doorbell = network.as_deref().map(|network| NetworkDoorbell::open(network));
+        let doorbell = doorbell.transpose().inspect_err(failed)?;
         let network = network.map(oxshmem_proxy::connect).transpose().inspect_err(failed)?;
         let (mailboxes, members) = (control.mailboxes(), placement.node.clone());
         let config = Config {
@@ -108,6 +110,7 @@ impl Endpoint {
             node: members,
             mailboxes,
             network,
+            doorbell,
             fatal,
         };
         // SAFETY: the proxy is dropped before the control segment, and a runtime drops its endpoint

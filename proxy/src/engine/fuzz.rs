@@ -30,8 +30,7 @@ struct Peer(usize, MessageKind);
 
 impl Peer {
     fn into_transports(self) -> Transports {
-        let shm = Box::new(self);
-        Transports { node: vec![0, 1], shm, network: None, spare: Buffers::default() }
+        Transports::new(vec![0, 1], Box::new(self), None)
     }
 
     fn check(&self, at: *mut u8, len: usize) {

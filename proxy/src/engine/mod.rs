@@ -10,17 +10,21 @@ mod each;
 #[cfg(test)]
 mod fuzz;
 mod inbound;
+mod isolation;
 mod lock;
 #[cfg(test)]
 mod ordering_tests;
 mod outbound;
 mod proxy;
 mod request_source;
+mod schedule;
 mod shared;
 mod state;
 mod submit;
 mod thread;
 mod ticket;
+#[cfg(test)]
+mod waking_tests;
 
 pub use proxy::{Config, Proxy};
 pub use request_source::{Activity, RequestSource, Submitter};

@@ -123,7 +123,7 @@ impl Job {
                 Box::new(Unordered { me, queues: queues.clone(), sent: sent.clone(), received: 0 })
             };
             let (shm, network) = (transport(), Some(transport()));
-            let transports = Transports { node: vec![me], shm, network, spare: Buffers::default() };
+            let transports = Transports::new(vec![me], shm, network);
             Engine::new(me, 2, segments, transports)
         });
         origin.relax(CONTEXT);

@@ -16,7 +16,7 @@ use super::ticket::Counter;
 use crate::protocol::wire::{MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed};
 use crate::protocol::{ContextId, Each, INLINE_BYTES, RemoteOp};
 use crate::transfer::{Io, Pipeline, Transfer};
-use crate::transport::{Envelope, Transports};
+use crate::transport::{Envelope, Request, Transports};
 
 /// How many bytes of credit a flow may have unacknowledged.
 pub const CREDIT: u64 = 512 << 10;
@@ -325,6 +325,7 @@ impl Outbound {
         }
         let mut batch = std::mem::take(&mut self.batch);
         let fetched = std::mem::take(&mut self.fetched);
+        let is_bulk = self.bulk_cost > 0;
         let cost = batch.len() + fetched + std::mem::take(&mut self.bulk_cost);
         self.position += cost.max(MESSAGE_COST) as u64;
         let wants_reply =
@@ -336,7 +337,12 @@ impl Outbound {
         let header =
             MessageHeader { kind, context: self.context, fetched, position: self.position };
         batch[..UNIT].copy_from_slice(&header.encode());
-        transports.send(self.pe, batch)
+        transports.send(self.pe, batch)?;
+        if let Some(ringer) = &mut transports.ringer {
+            let is_urgent = self.user_data_until > self.acknowledged || fetched > 0;
+            ringer.requested(self.pe, Request { is_urgent, wants_reply, is_bulk });
+        }
+        Ok(())
     }
 
     /// Makes sure that a reply will raise `acknowledged` to `value`, by an empty request if need

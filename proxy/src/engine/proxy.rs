@@ -3,9 +3,8 @@
 //! Any thread may call it. Each call takes the engine's lock for a short time.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
@@ -18,7 +17,10 @@ use super::state::Engine;
 use super::ticket::Ticket;
 use crate::protocol::{ContextId, Each, RemoteOp};
 use crate::transfer::{AttachedGpu, GpuMemory};
-use crate::transport::{Buffers, Connection, Domain, ShmTransport, Transports};
+use crate::transport::{
+    Connection, Domain, Doorbell, NetworkDoorbell, Ringer, ShmTransport, ThreadState, Transports,
+    doorbell_name,
+};
 
 /// What a [`Proxy`] needs to know of its job.
 pub struct Config {
@@ -35,6 +37,9 @@ pub struct Config {
     pub mailboxes: Vec<usize>,
     /// Present exactly when there are PEs on other nodes.
     pub network: Option<Connection>,
+    /// Lets PEs of other nodes wake the proxy thread, which otherwise finds their requests by its
+    /// timer.
+    pub doorbell: Option<NetworkDoorbell>,
     /// Ends the job. It is called without the engine's lock.
     pub fatal: Box<dyn Fn(Error) + Send + Sync>,
 }
@@ -45,9 +50,13 @@ pub struct Config {
 /// [relaxed](Proxy::relax). That is their order at the target: gets that are under way together fill
 /// local memory in any order.
 pub struct Proxy {
-    shared: Arc<SharedEngine>,
+    pub(super) shared: Arc<SharedEngine>,
     segments: Arc<Segments>,
-    active: AtomicBool,
+    me: usize,
+    /// The node's PEs, each with the address of its mailbox.
+    mailboxes: Vec<(usize, usize)>,
+    /// Set when the thread starts.
+    pub(super) doorbell: OnceLock<Arc<Doorbell>>,
     domain: Option<Box<dyn Domain>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -59,7 +68,7 @@ impl Proxy {
     /// # Safety
     /// The segments and the mailboxes stay mapped until the proxy has been shut down or dropped.
     pub unsafe fn start(config: Config) -> Result<Self> {
-        let Config { me, pes, segments, node, mailboxes, network, fatal } = config;
+        let Config { me, pes, segments, node, mailboxes, network, doorbell, fatal } = config;
         if !node.is_sorted() || !node.contains(&me) || node.len() != mailboxes.len() {
             return Err(error!(
                 InvalidArgument,
@@ -71,11 +80,13 @@ impl Proxy {
             .unzip();
         // SAFETY: the caller's promise.
         let shm = Box::new(unsafe { ShmTransport::new(me, &node, &mailboxes) });
-        let transports = Transports { node, shm, network, spare: Buffers::default() };
+        let mailboxes = node.iter().copied().zip(mailboxes).collect();
+        let transports = Transports::new(node, shm, network);
         let shared =
             Arc::new(SharedEngine::new(Engine::new(me, pes, segments.clone(), transports), fatal));
-        let active = AtomicBool::new(false);
-        let proxy = Self { shared, segments, active, domain, thread: Mutex::new(None) };
+        let thread = Mutex::new(None);
+        let proxy =
+            Self { shared, segments, me, mailboxes, doorbell: OnceLock::new(), domain, thread };
         if let Some(domain) = &proxy.domain {
             let shared = Arc::downgrade(&proxy.shared);
             domain.on_finalize(Box::new(move |cause| {
@@ -84,22 +95,33 @@ impl Proxy {
                     shared.fail(cause);
                 }
             }))?;
-            proxy.activate()?;
+            proxy.activate(doorbell)?;
         }
         Ok(proxy)
     }
 
-    fn activate(&self) -> Result<()> {
+    pub(super) fn activate(&self, network: Option<NetworkDoorbell>) -> Result<()> {
         let mut thread = self.thread.lock();
-        if thread.is_none() {
-            let shared = self.shared.clone();
-            let builder = std::thread::Builder::new().name("oxshmem-proxy".into());
-            let started = builder.spawn(move || super::thread::run(&shared));
-            *thread =
-                Some(started.map_err(|why| error!(System, "starting the proxy thread: {why}"))?);
-            self.active.store(true, Relaxed);
+        if self.is_active() {
+            return Ok(());
         }
+        // SAFETY: `start` was promised that the mailboxes outlive the thread and the engine's work.
+        let names = self.mailboxes.iter().map(|&(pe, at)| (pe, unsafe { doorbell_name(at) }));
+        let doorbell = Arc::new(Doorbell::open(self.me, names.collect(), network)?);
+        {
+            let engine = &mut self.shared.lock().engine;
+            engine.io.transports.ringer = Some(Ringer::new(doorbell.clone(), engine.pes));
+        }
+        let (shared, bell) = (self.shared.clone(), doorbell.clone());
+        let builder = std::thread::Builder::new().name("oxshmem-proxy".into());
+        let started = builder.spawn(move || super::thread::run(&shared, &bell));
+        *thread = Some(started.map_err(|why| error!(System, "starting the proxy thread: {why}"))?);
+        self.doorbell.get_or_init(|| doorbell);
         Ok(())
+    }
+
+    fn ring_thread(&self) {
+        self.doorbell.get().inspect(|doorbell| doorbell.ring_own());
     }
 
     /// Gives the engine this PE's GPU, before any PE can address it. It is dropped at shutdown.
@@ -108,20 +130,20 @@ impl Proxy {
             Some(_) => return Err(error!(Limit, "a PE can use only one GPU")),
             none => *none = Some(AttachedGpu::new(memory)),
         }
-        self.activate()
+        self.activate(None)
     }
 
     /// Adds a source of requests, which every poll then reads. It is dropped at shutdown.
     pub fn attach_source(&self, source: Box<dyn RequestSource>) -> Result<()> {
         self.shared.lock().sources.push(source);
-        self.activate()
+        self.activate(None)
     }
 
     /// Wakes the proxy thread, as when a kernel that may need it is launched.
     pub fn wake(&self) {
-        self.shared.woken.store(true, Relaxed);
-        if let Some(thread) = &*self.thread.lock() {
-            thread.thread().unpark();
+        self.shared.kernel_launched.store(true, Relaxed);
+        if self.doorbell.get().is_some_and(|doorbell| !doorbell.thread_is(ThreadState::Spins)) {
+            self.ring_thread();
         }
     }
 
@@ -169,9 +191,16 @@ impl Proxy {
         if locked.last_context.is_some_and(|last| last != ctx) {
             return Err(error!(Ended, "the job has ended"));
         }
-        let submitted = submit(&mut locked.engine)
-            .and_then(|ticket| locked.engine.send_if_isolated().map(|()| ticket));
+        let mut rings = false;
+        let submitted = submit(&mut locked.engine).and_then(|ticket| {
+            locked.engine.send_if_isolated()?;
+            rings = self.shared.needs_ring.load(Relaxed) && locked.engine.has_unsent()?;
+            Ok(ticket)
+        });
         drop(locked);
+        if rings && self.shared.needs_ring.swap(false, Relaxed) {
+            self.ring_thread();
+        }
         submitted.inspect_err(|error| self.fail_if_broken(error))
     }
 
@@ -238,14 +267,12 @@ impl Proxy {
     /// Whether there is a network or a GPU, and so anything for [`progress`](Self::progress) to do.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.active.load(Relaxed)
+        self.doorbell.get().is_some()
     }
 
     /// Polls the engine once, unless another thread has it. Gives whether that did any work.
     pub fn progress(&self) -> bool {
-        let polls = &self.shared.program_polls;
-        polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
-        self.shared.poll(false).is_some_and(|progress| progress.served || progress.exchanged)
+        self.shared.poll_for_program().is_some_and(|progress| progress.served || progress.exchanged)
     }
 
     /// Polls while that finds work, up to a limit. It is for a caller that sends much and seldom waits.
@@ -352,7 +379,9 @@ impl Proxy {
         self.drive_until(|| Ok(self.is_done(&ticket)))?;
         let mut barrier = domain.start_barrier()?;
         self.drive_until(|| barrier.is_done())?;
-        self.drive_until(|| Ok(self.shared.poll(false).is_some_and(|progress| !progress.busy)))?;
+        self.drive_until(|| {
+            Ok(self.shared.poll_for_program().is_some_and(|progress| !progress.busy))
+        })?;
         self.stop_thread();
         let engine = &mut self.shared.lock().engine;
         engine
@@ -369,7 +398,7 @@ impl Proxy {
         self.shared.stop.store(true, Release);
         let thread = self.thread.lock().take();
         if let Some(thread) = thread.filter(|t| t.thread().id() != std::thread::current().id()) {
-            thread.thread().unpark();
+            self.ring_thread();
             // A panic on it has been reported, and has nothing to add here.
             let _ = thread.join();
         }

@@ -13,6 +13,9 @@ use crate::protocol::{ContextId, RemoteOp};
 pub enum Activity {
     /// Nothing, and nothing is expected: the proxy thread may sleep for about a millisecond.
     Idle,
+    /// Nothing, but a kernel that the program launches is likely to make requests: the proxy thread
+    /// sleeps only briefly.
+    Likely,
     /// Nothing, but a kernel may make a request at any moment: the proxy thread keeps polling.
     Expecting,
     /// It submitted or completed something.

@@ -1,8 +1,8 @@
 //! The engine behind its lock, as the proxy thread and the program's threads share it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::{Duration, Instant};
 
 use oxshmem_core::{Error, Result};
 
@@ -24,20 +24,47 @@ pub struct Locked {
 
 impl Locked {
     /// Polls the request sources, and then the engine, which sends what they have submitted.
-    fn poll(&mut self, hold_batches: bool) -> Result<Progress> {
+    fn poll(&mut self, hold_batches: bool, now: Instant) -> Result<Progress> {
         let Self { engine, sources, .. } = self;
-        if sources.is_empty() || engine.ended {
-            return engine.poll(hold_batches);
+        if engine.ended {
+            return Ok(Progress::default());
         }
-        let activity = sources.iter_mut().try_fold(Activity::Idle, |most, source| {
-            source.poll(&mut Submitter(engine)).map(|activity| activity.max(most))
-        });
-        engine.just_opened = None;
-        let activity = activity?;
-        let mut progress = engine.poll(hold_batches)?;
-        progress.served |= activity == Activity::Worked;
-        progress.expecting = activity != Activity::Idle;
+        engine.ring_awaited(now);
+        let mut kernels = None;
+        for source in sources {
+            kernels = kernels.max(Some(source.poll(&mut Submitter(engine))?));
+            engine.just_opened = None;
+        }
+        let progress = engine.poll(hold_batches)?;
+        let served = progress.served || kernels == Some(Activity::Worked);
+        Ok(Progress { served, kernels, ..progress })
+    }
+
+    fn poll_for_program(&mut self, now: Instant) -> Result<Progress> {
+        let progress = self.poll(false, now)?;
+        if progress.served {
+            self.engine.isolation.thread_has_served = false;
+            self.set_found_by_program(|found| found.saturating_add(1));
+        }
         Ok(progress)
+    }
+
+    fn poll_for_thread(&mut self, hold_batches: bool, now: Instant) -> Result<Progress> {
+        let held_batches = self.engine.has_open_batch();
+        // A request that this poll finds shows that the program does not poll, and its reply says so.
+        let found = self.set_found_by_program(|_| 0);
+        let progress = self.poll(hold_batches, now)?;
+        self.engine.isolation.thread_has_served |= progress.served;
+        self.set_found_by_program(|_| if progress.served { 0 } else { found });
+        Ok(Progress { held_batches, ..progress })
+    }
+
+    /// Gives the old count.
+    fn set_found_by_program(&mut self, new: impl FnOnce(u8) -> u8) -> u8 {
+        let Some(ringer) = &mut self.engine.io.transports.ringer else { return 0 };
+        let old = ringer.found_by_program;
+        ringer.found_by_program = new(old);
+        old
     }
 
     /// One line for each thing that somebody may be waiting for.
@@ -54,12 +81,14 @@ pub struct SharedEngine {
     fatal: Box<dyn Fn(Error) + Send + Sync>,
     /// The proxy thread is to end.
     pub stop: AtomicBool,
-    /// The proxy thread is to poll as if it had just served a request.
-    pub woken: AtomicBool,
-    /// A thread of the program has had to wait for the lock.
-    pub lock_wanted: AtomicBool,
-    /// Roughly how often the program's threads have polled. Concurrent polls may count as one.
-    pub program_polls: AtomicU32,
+    /// A kernel has been launched that may need the proxy thread.
+    pub kernel_launched: AtomicBool,
+    /// The proxy thread may not poll soon, so whoever leaves it something to send must ring. The
+    /// thread sets this before it takes the lock, and others read it under the lock.
+    pub needs_ring: AtomicBool,
+    /// When a thread of the program last polled, in nanoseconds since `started`.
+    program_polled: AtomicU64,
+    started: Instant,
     /// The system's number for the proxy thread, or 0.
     pub thread_id: AtomicI32,
 }
@@ -70,21 +99,16 @@ impl SharedEngine {
             locked: EngineLock::new(Locked { engine, sources: Vec::new(), last_context: None }),
             fatal,
             stop: AtomicBool::new(false),
-            woken: AtomicBool::new(false),
-            lock_wanted: AtomicBool::new(false),
-            program_polls: AtomicU32::new(0),
+            kernel_launched: AtomicBool::new(false),
+            needs_ring: AtomicBool::new(false),
+            program_polled: AtomicU64::new(0),
+            started: Instant::now(),
             thread_id: AtomicI32::new(0),
         }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> EngineGuard<'_, Locked> {
-        self.locked.try_lock().unwrap_or_else(|| self.wait_for_lock())
-    }
-
-    #[cold]
-    fn wait_for_lock(&self) -> EngineGuard<'_, Locked> {
-        self.lock_wanted.store(true, Relaxed);
         self.locked.lock()
     }
 
@@ -93,10 +117,23 @@ impl SharedEngine {
         self.locked.try_lock_for(REPORT_TIMEOUT)
     }
 
-    /// Polls once, unless another thread has the lock. An error ends the job.
-    pub fn poll(&self, hold_batches: bool) -> Option<Progress> {
-        let progress = self.locked.try_lock()?.poll(hold_batches);
+    /// Polls once on a thread of the program, unless another has the lock. An error ends the job.
+    pub fn poll_for_program(&self) -> Option<Progress> {
+        let now = Instant::now();
+        self.program_polled.store((now - self.started).as_nanos() as u64, Relaxed);
+        let progress = self.locked.try_lock()?.poll_for_program(now);
         progress.map_err(|error| self.fail(error)).ok()
+    }
+
+    /// The same on the proxy thread.
+    pub fn poll_for_thread(&self, hold_batches: bool, now: Instant) -> Option<Progress> {
+        let progress = self.locked.try_lock()?.poll_for_thread(hold_batches, now);
+        progress.map_err(|error| self.fail(error)).ok()
+    }
+
+    /// When a thread of the program last polled.
+    pub fn program_polled(&self) -> Instant {
+        self.started + Duration::from_nanos(self.program_polled.load(Relaxed))
     }
 
     /// Ends the job. The caller does not hold the lock.

@@ -11,7 +11,9 @@ use oxshmem_core::size::Bytes;
 use oxshmem_core::{Result, error};
 
 use super::inbound::Inbound;
+use super::isolation::Isolation;
 use super::outbound::{CREDIT, Outbound};
+use super::request_source::Activity;
 use super::ticket::{Counter, Threshold, Ticket};
 use crate::protocol::wire::{MessageHeader, MessageKind, malformed};
 use crate::protocol::{ContextId, MAX_CONTEXTS};
@@ -44,8 +46,10 @@ pub struct Progress {
     pub exchanged: bool,
     /// Something is under way that only polling will finish.
     pub busy: bool,
-    /// A kernel may make a request at any moment.
-    pub expecting: bool,
+    /// The program had left a batch open.
+    pub held_batches: bool,
+    /// What the request sources found, if there are any.
+    pub kernels: Option<Activity>,
 }
 
 /// Its methods never wait. Those that `Proxy` has too are described there.
@@ -72,10 +76,7 @@ pub struct Engine {
     message: Vec<u8>,
     /// The flow on which the latest `submit` opened a batch, for `send_if_isolated`.
     pub just_opened: Option<u32>,
-    /// When a host thread last opened a batch.
-    pub last_opened: Instant,
-    /// How many more of the host's operations are sent at once, each in a message of its own.
-    pub unbatched_left: u8,
+    pub isolation: Isolation,
 }
 
 // SAFETY: its pointers are to memory that callers keep valid until a ticket is done, on any thread.
@@ -98,8 +99,7 @@ impl Engine {
             inbound: Vec::new(),
             message: Vec::new(),
             just_opened: None,
-            last_opened: Instant::now(),
-            unbatched_left: 0,
+            isolation: Isolation::new(Instant::now()),
         }
     }
 
@@ -158,6 +158,33 @@ impl Engine {
             Ok(flow.listed_open)
         })?;
         Ok(sent)
+    }
+
+    pub fn has_open_batch(&self) -> bool {
+        self.with_open_batch.iter().rev().any(|index| self.outbound[*index as usize].is_open())
+    }
+
+    /// Whether something that the program has started needs a poll in order to leave.
+    pub fn has_unsent(&mut self) -> Result<bool> {
+        Ok(self.has_open_batch()
+            || !self.transferring.is_empty()
+            || self.io.transports.advance()?)
+    }
+
+    /// Rings the PEs for which this one waits, if they may be asleep.
+    pub fn ring_awaited(&mut self, now: Instant) {
+        let Transports { ringer: Some(ringer), node, .. } = &mut self.io.transports else { return };
+        ringer.ring_overdue(now);
+        let mut registrations = self.registrations.iter().flatten();
+        if self.transferring.is_empty() || !registrations.any(|rma| rma.needs_polling()) {
+            return;
+        }
+        for flow in self.transferring.iter().map(|index| &self.outbound[*index as usize]) {
+            let is_direct = flow.pipeline(Counter::Direct).is_some_and(|steps| !steps.is_idle());
+            if is_direct && node.binary_search(&flow.pe).is_err() {
+                ringer.keep_polling(flow.pe);
+            }
+        }
     }
 
     pub fn quiet(&mut self, ctx: Option<ContextId>, pes: Option<&[usize]>) -> Result<Ticket> {
@@ -268,11 +295,9 @@ impl Engine {
             flow.listed_transferring = busy;
             Ok(busy)
         })?;
-        let Transports { shm, network, spare, .. } = &mut self.io.transports;
-        progress.busy = !self.inbound.is_empty() || !self.transferring.is_empty();
-        for transport in network.iter_mut().chain([shm]) {
-            progress.busy |= transport.advance(spare)?;
-        }
+        progress.busy = self.io.transports.advance()?
+            || !self.inbound.is_empty()
+            || !self.transferring.is_empty();
         Ok(progress)
     }
 
@@ -292,7 +317,11 @@ impl Engine {
     /// Takes in a reply from `pe`, or serves its request.
     pub fn handle(&mut self, pe: usize, message: &[u8], progress: &mut Progress) -> Result<()> {
         let (header, body) = MessageHeader::decode(message)?;
-        if header.kind == MessageKind::Reply {
+        let is_reply = header.kind == MessageKind::Reply;
+        if let Some(ringer) = &mut self.io.transports.ringer {
+            ringer.heard(pe, MessageHeader::is_from_polling(message), is_reply);
+        }
+        if is_reply {
             progress.exchanged = true;
             let index = self
                 .find(header.context, pe)

@@ -5,13 +5,14 @@
 //! holds: while messages are unacknowledged it keeps to messages, and a message waits for direct
 //! steps.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use oxshmem_core::atomic::{Amo, AtomicOp};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
 
 use super::inbound::{locate, locate_word};
+use super::isolation::Isolated;
 use super::outbound::{Outbound, Run, is_inline};
 use super::state::{ContextState, Engine};
 use super::ticket::{Counter, Ticket};
@@ -19,10 +20,6 @@ use crate::protocol::{ALL_CONTEXTS, ContextId, Each, INLINE_BYTES, Local, Remote
 use crate::transfer::{Remote, Transfer};
 use crate::transport::RmaAddress;
 
-/// After this long without a new batch, the next operations are taken to be isolated ones.
-const IDLE_GAP: Duration = Duration::from_micros(100);
-/// How many of those are sent at once, without batching: enough for data and a flag.
-const UNBATCHED_OPERATIONS: u8 = 2;
 /// The most direct steps that one flow queues.
 const DIRECT_STEPS: u64 = 4096;
 
@@ -177,19 +174,17 @@ impl Engine {
         Ok(word.filter(|_| !needs_owner()))
     }
 
-    /// Sends the batch that a host thread's `submit` has just opened, if it follows a pause. Such
-    /// an operation is probably not the start of many, and its latency matters more than batching.
+    /// Sends the batch that a host thread's `submit` has just opened, if the operation is probably
+    /// not the start of many. Its latency then matters more than batching.
     #[inline(always)]
     pub fn send_if_isolated(&mut self) -> Result<()> {
         let Some(index) = self.just_opened.take() else { return Ok(()) };
         let now = Instant::now();
-        if now - std::mem::replace(&mut self.last_opened, now) > IDLE_GAP {
-            self.unbatched_left = UNBATCHED_OPERATIONS;
-        }
-        if self.unbatched_left > 0 {
-            self.unbatched_left -= 1;
-            // It asks for a reply, since a quiet often follows and then has less to wait for.
-            self.outbound[index as usize].flush(&mut self.io.transports, true)?;
+        if let Some(why) = self.isolation.opened(now) {
+            // After a pause a quiet often follows, which a reply gives less to wait for.
+            let wants_reply = why == Isolated::AfterPause;
+            self.outbound[index as usize].flush(&mut self.io.transports, wants_reply)?;
+            self.isolation.send_time = now.elapsed();
         }
         Ok(())
     }

@@ -1,35 +1,31 @@
 //! The proxy thread, which serves requests while the program does something else.
 //!
-//! MPI has no wait that sleeps, so the thread polls: without pause just after work, then with
-//! growing sleeps in between. It often shares a core with the program, so it sleeps while the
-//! program polls.
+//! It sleeps on its [`Doorbell`], and polls as its [`Schedule`] says.
 
 use std::cell::Cell;
+use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use oxshmem_core::error;
 
+use super::schedule::{LONGEST_UNRUNG_SLEEP, Pause, Plan, Schedule};
 use super::shared::SharedEngine;
 use super::state::Progress;
+use crate::transport::{Doorbell, Ring, ThreadState};
 
-/// How long it polls after serving a request, in case another follows.
-const SPIN_AFTER_WORK: Duration = Duration::from_micros(100);
-/// How long it polls without sleeping while a transfer is under way, since MPI shows little of its
-/// progress.
-const POLL_DURING_TRANSFER: Duration = Duration::from_millis(5);
-const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
-/// Short enough to answer within 2 ms, and long enough to take under 2% of a core.
-const LONGEST_SLEEP: Duration = Duration::from_micros(1500);
-/// It sends the program's open batches no more often than this, or few of them would fill up.
-const FLUSH_INTERVAL: Duration = Duration::from_micros(250);
-/// How long it leaves the lock to a thread that waits for it, when a kernel may need the engine
-/// too.
-const LOCK_HANDOVER: Duration = Duration::from_micros(10);
-/// The program counts as polling once it has polled this often, at this mean interval or less.
-const PROGRAM_POLLS: u32 = 16;
+/// The program counts as polling for this long after a poll.
 const PROGRAM_POLL_INTERVAL: Duration = Duration::from_micros(20);
+/// The program counts as submitting without pause once it has been in the way this often, with no
+/// request served in between.
+const COLLISIONS: u32 = 3;
+/// How long the program may hold the lock for one operation that it sends at once.
+const ONE_SEND: Duration = Duration::from_micros(20);
+/// How long the thread leaves the lock to the program, when a kernel may need the engine too.
+const LOCK_HANDOVER: Duration = Duration::from_micros(10);
+/// Linux would add 50 µs to each sleep, which is longer than the shortest.
+const TIMER_SLACK_NANOS: u64 = 2000;
 
 thread_local!(static IS_PROXY_THREAD: Cell<bool> = const { Cell::new(false) });
 
@@ -40,57 +36,121 @@ pub fn is_proxy_thread() -> bool {
 }
 
 /// The body of the thread. It returns once `shared.stop` is set.
-pub fn run(shared: &SharedEngine) {
+pub fn run(shared: &SharedEngine, doorbell: &Doorbell) {
     IS_PROXY_THREAD.set(true);
     // SAFETY: it has no conditions.
     shared.thread_id.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, Relaxed);
     oxshmem_core::signals::block_in_this_thread();
-    if catch_unwind(AssertUnwindSafe(|| serve(shared))).is_err() {
+    let _ = rustix::thread::set_current_timer_slack(NonZero::new(TIMER_SLACK_NANOS));
+    let mut thread = Thread::new(shared, doorbell);
+    let serve = || {
+        while !shared.stop.load(Acquire) {
+            thread.step();
+        }
+    };
+    if catch_unwind(AssertUnwindSafe(serve)).is_err() {
         shared.fail(error!(Transport, "the proxy thread panicked"));
     }
 }
 
-fn serve(shared: &SharedEngine) {
-    let mut last_work = Instant::now();
-    let (mut polls_seen, mut polls_seen_at) = (0, last_work);
-    let (mut progress, mut flushed) = (Progress::default(), last_work);
-    while !shared.stop.load(Acquire) {
-        let (was_busy, hold_batches) = (progress.busy, flushed.elapsed() < FLUSH_INTERVAL);
-        let polled = shared.poll(hold_batches);
-        let (now, woken) = (Instant::now(), shared.woken.swap(false, Relaxed));
-        if polled.is_some() && !hold_batches {
-            flushed = now;
+struct Thread<'a> {
+    shared: &'a SharedEngine,
+    doorbell: &'a Doorbell,
+    schedule: Schedule,
+    /// The ring that has woken it, until it has polled.
+    ring: Option<Ring>,
+    /// Since when it has found the lock taken, if it last did.
+    locked_out: Option<Instant>,
+    collisions: u32,
+    /// Whether the program has rung since the thread last left the work to it.
+    program_rang: bool,
+}
+
+impl<'a> Thread<'a> {
+    fn new(shared: &'a SharedEngine, doorbell: &'a Doorbell) -> Self {
+        Self {
+            shared,
+            doorbell,
+            schedule: Schedule::new(Instant::now()),
+            ring: None,
+            locked_out: None,
+            collisions: 0,
+            program_rang: false,
         }
-        progress = polled.unwrap_or(Progress { served: false, ..progress });
-        if progress.served || progress.busy && !was_busy || woken {
-            last_work = now;
+    }
+
+    /// Polls at most once, and pauses.
+    fn step(&mut self) {
+        let (shared, now) = (self.shared, Instant::now());
+        let program_polled = shared.program_polled();
+        let program_polls = now < program_polled + PROGRAM_POLL_INTERVAL;
+        self.schedule.program_polled(program_polled.min(now));
+        if shared.kernel_launched.swap(false, Relaxed) {
+            self.schedule.kernel_launched(now);
+        } else if program_polls && self.ring.is_none() && !self.schedule.may_have_more() {
+            return self.leave_to_program(now);
         }
-        let (idle_for, new_polls) =
-            (now - last_work, shared.program_polls.load(Relaxed).wrapping_sub(polls_seen));
-        let program_is_polling = new_polls >= PROGRAM_POLLS
-            && now - polls_seen_at < PROGRAM_POLL_INTERVAL * new_polls
-            && !woken;
-        if new_polls >= PROGRAM_POLLS || now - polls_seen_at > LONGEST_SLEEP {
-            (polls_seen, polls_seen_at) = (polls_seen.wrapping_add(new_polls), now);
+        let plan = self.schedule.plan(now);
+        shared.needs_ring.store(!plan.returns_soon, Relaxed);
+        self.doorbell.set_thread_state(match plan.spins_after_work {
+            true => ThreadState::Spins,
+            false => ThreadState::SleepsBriefly,
+        });
+        match shared.poll_for_thread(plan.hold_batches, now) {
+            Some(progress) => self.pause(plan, progress),
+            None if program_polls => self.leave_to_program(now),
+            None => self.wait_for_lock(plan, now),
         }
-        if program_is_polling {
-            std::thread::park_timeout(LONGEST_SLEEP);
-        } else if shared.lock_wanted.swap(false, Relaxed) {
-            // Polling without pause would take the lock back before a waiting thread could wake.
-            while progress.expecting && now.elapsed() < LOCK_HANDOVER {
+    }
+
+    fn pause(&mut self, plan: Plan, progress: Progress) {
+        self.locked_out = None;
+        if progress.served {
+            self.collisions = 0;
+        }
+        if progress.held_batches || progress.busy {
+            self.shared.needs_ring.store(false, Relaxed);
+        }
+        let (ring, is_reachable) = (self.ring.take(), self.doorbell.is_reachable());
+        match self.schedule.polled((plan, ring), progress, is_reachable, Instant::now()) {
+            Pause::None => std::hint::spin_loop(),
+            Pause::Yield => std::thread::yield_now(),
+            Pause::Sleep(timeout) => self.sleep(timeout),
+        }
+    }
+
+    /// The program is submitting an operation. One is worth waiting for, but a stream is not.
+    fn wait_for_lock(&mut self, plan: Plan, now: Instant) {
+        self.collisions += u32::from(self.locked_out.is_none());
+        let is_brief =
+            now - *self.locked_out.get_or_insert(now) < ONE_SEND && self.collisions < COLLISIONS;
+        if self.schedule.expects_kernel() {
+            while now.elapsed() < LOCK_HANDOVER {
                 std::thread::yield_now();
             }
-            if !progress.expecting {
-                std::thread::park_timeout(SHORTEST_SLEEP);
-            }
-        } else if idle_for < SPIN_AFTER_WORK {
-            // A yield would hand a computing program the core for its whole time slice.
+        } else if is_brief && (plan.spins || self.ring == Some(Ring::Message)) {
             std::hint::spin_loop();
-        } else if progress.expecting || progress.busy && idle_for < POLL_DURING_TRANSFER {
-            std::thread::yield_now();
         } else {
-            std::thread::park_timeout((idle_for / 4).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            self.shared.needs_ring.store(false, Relaxed);
+            let timeout = self.schedule.program_submits(now);
+            self.sleep(timeout);
         }
+    }
+
+    fn leave_to_program(&mut self, now: Instant) {
+        // A program that polls between its puts would otherwise ring for each of them.
+        self.shared.needs_ring.store(!std::mem::take(&mut self.program_rang), Relaxed);
+        let timeout = self.schedule.program_polls(now);
+        self.sleep(timeout);
+    }
+
+    fn sleep(&mut self, timeout: Duration) {
+        let is_long = timeout > LONGEST_UNRUNG_SLEEP;
+        let state = if is_long { ThreadState::SleepsLong } else { ThreadState::SleepsBriefly };
+        self.doorbell.set_thread_state(state);
+        self.ring = self.doorbell.sleep(timeout);
+        self.program_rang |= self.ring == Some(Ring::Own);
+        (self.locked_out, self.collisions) = (None, 0);
     }
 }
 
@@ -123,6 +183,7 @@ mod tests {
             node: vec![0],
             mailboxes: vec![mailbox.expose_provenance()],
             network: None,
+            doorbell: None,
             fatal: Box::new(|error| panic!("{error}")),
         };
         let (sender, reports) = mpsc::channel();

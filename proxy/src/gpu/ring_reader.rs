@@ -214,7 +214,11 @@ impl RingReader {
             return Ok(Activity::Expecting);
         }
         self.last_work.take_if(|last| last.elapsed() > EXPECT_MORE_FOR);
-        Ok(if self.last_work.is_some() { Activity::Expecting } else { Activity::Idle })
+        Ok(match self.last_work {
+            Some(_) => Activity::Expecting,
+            None if self.shared.table.has_remote_pes() => Activity::Likely,
+            None => Activity::Idle,
+        })
     }
 }
 

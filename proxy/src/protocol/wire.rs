@@ -35,6 +35,9 @@ const WIDE: u8 = 0x10;
 /// Added to any code: the command need not wait for those before it.
 const UNORDERED: u8 = 0x80;
 
+/// Added to a message's kind: its sender is polling, and need not be woken.
+const POLLING: u16 = 0x100;
+
 /// What a message is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MessageKind {
@@ -65,10 +68,21 @@ impl MessageHeader {
         bytemuck::cast([first, self.position])
     }
 
+    /// Marks an encoded message as coming from a PE that is polling.
+    pub fn mark_polling(message: &mut [u8]) {
+        let first = message.first_chunk_mut().expect("a message has a header");
+        *first = (u64::from_ne_bytes(*first) | u64::from(POLLING)).to_ne_bytes();
+    }
+
+    /// Whether a message has that mark.
+    pub fn is_from_polling(message: &[u8]) -> bool {
+        words(message).is_ok_and(|([first, _], _)| first as u16 & POLLING != 0)
+    }
+
     /// Splits a message into its header and the rest.
     pub fn decode(message: &[u8]) -> Result<(Self, &[u8])> {
         let ([first, position], body) = words(message)?;
-        let kind = match first as u16 {
+        let kind = match first as u16 & !POLLING {
             1 => MessageKind::NoReply,
             2 => MessageKind::WantsReply,
             3 => MessageKind::Reply,

@@ -4,8 +4,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use oxshmem_core::{Result, error};
 
+use super::doorbell::Ringer;
 use super::traits::{Buffers, Transport};
 use crate::host_memory;
+use crate::protocol::wire::MessageHeader;
 
 /// The transports of one PE.
 pub struct Transports {
@@ -15,9 +17,25 @@ pub struct Transports {
     /// Present if there are other nodes.
     pub network: Option<Box<dyn Transport>>,
     pub spare: Buffers,
+    /// Present once the proxy thread runs.
+    pub ringer: Option<Ringer>,
 }
 
 impl Transports {
+    pub fn new(
+        node: Vec<usize>,
+        shm: Box<dyn Transport>,
+        network: Option<Box<dyn Transport>>,
+    ) -> Self {
+        Self { node, shm, network, spare: Buffers::default(), ringer: None }
+    }
+
+    /// Continues the sends that are under way. Gives whether any needs another call.
+    pub fn advance(&mut self) -> Result<bool> {
+        let mut transports = self.network.iter_mut().chain([&mut self.shm]);
+        transports.try_fold(false, |busy, transport| Ok(busy | transport.advance(&mut self.spare)?))
+    }
+
     /// The transport that reaches `pe`, and the spare buffers.
     pub fn to(&mut self, pe: usize) -> Result<(&mut dyn Transport, &mut Buffers)> {
         let transport = match &mut self.network {
@@ -33,7 +51,10 @@ impl Transports {
     /// Sends a message. Whoever receives it sees this thread's earlier stores, so an
     /// acknowledgement means that the puts before it are visible to every PE. A transport need not
     /// promise that itself.
-    pub fn send(&mut self, pe: usize, message: Vec<u8>) -> Result<()> {
+    pub fn send(&mut self, pe: usize, mut message: Vec<u8>) -> Result<()> {
+        if self.ringer.as_ref().is_some_and(Ringer::is_polling) {
+            MessageHeader::mark_polling(&mut message);
+        }
         let (transport, spare) = self.to(pe)?;
         host_memory::fence(Release);
         transport.send(pe, message, spare)

@@ -5,6 +5,7 @@
 
 mod by_node;
 mod choice;
+mod doorbell;
 mod fabric;
 #[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 pub mod mpi;
@@ -13,11 +14,11 @@ mod traits;
 
 pub use by_node::Transports;
 pub use choice::connect;
+pub use doorbell::{Doorbell, NetworkDoorbell, Request, Ring, Ringer, ThreadState};
 pub use fabric::connect as connect_fabric;
-pub use shm::{MAILBOX_BYTES, ShmTransport};
-#[cfg(test)]
-pub use traits::Transport;
+pub use shm::{MAILBOX_BYTES, ShmTransport, doorbell_name};
 pub use traits::{
-    Bootstrap, Buffers, Connection, Control, Domain, Envelope, Network, Pending, Registration,
-    RmaAddress,
+    Bootstrap, Connection, Control, Domain, Envelope, Network, Pending, Registration, RmaAddress,
 };
+#[cfg(test)]
+pub use traits::{Buffers, Transport};

@@ -19,7 +19,7 @@ use crate::protocol::wire::{FRAGMENT_BYTES, malformed};
 
 /// The shared memory that each PE's mailbox takes. It is touched only as far as it is used.
 pub const MAILBOX_BYTES: usize = RING_START + RING_BYTES;
-/// Room for the [`MailboxState`].
+/// Room for the [`MailboxState`] and the [`doorbell_name`].
 const RING_START: usize = 4096;
 const RING_BYTES: usize = 1 << 20;
 /// The most of a fragment that one record carries.
@@ -78,6 +78,15 @@ impl<W: AtomicWord> MailboxState<W> {
         read(position as usize);
         self.read.0.store(position + len as u64, Release);
     }
+}
+
+/// The word of a mailbox that names its owner's doorbell.
+///
+/// # Safety
+/// The mailbox at `address` stays mapped while the result is used.
+pub unsafe fn doorbell_name(address: usize) -> &'static AtomicU64 {
+    // SAFETY: the caller's promise. The word lies between the `MailboxState` and the ring.
+    unsafe { &*ptr::with_exposed_provenance(address + size_of::<MailboxState>()) }
 }
 
 /// The address of a mailbox that stays mapped.

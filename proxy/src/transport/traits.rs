@@ -196,6 +196,12 @@ pub trait Registration: Send + Sync {
     /// Whether the first `len` bytes of the segment are registered.
     fn covers(&self, len: usize) -> bool;
 
+    /// Whether puts and gets move only while their target polls its transport, as they do where
+    /// software stands in for RDMA. The origin then keeps the target's proxy thread awake.
+    fn needs_polling(&self) -> bool {
+        true
+    }
+
     /// Starts to write a fragment. It is done when `from` may be reused. With `flush`, it is done
     /// only when it, and the context's earlier puts to that PE, are visible there.
     ///

@@ -10,7 +10,9 @@ use gpu::{MockGpu, gpu_address, host_address};
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::copy::read;
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
-use oxshmem_proxy::{Config, ContextId, Local, MAILBOX_BYTES, Network, Proxy, RemoteOp, Ticket};
+use oxshmem_proxy::{
+    Config, ContextId, Local, MAILBOX_BYTES, Network, NetworkDoorbell, Proxy, RemoteOp, Ticket,
+};
 
 pub const HOST: u8 = 1;
 pub const GPU: u8 = 2;
@@ -122,9 +124,18 @@ impl Pe {
             eprintln!("fatal: {error}");
             std::process::exit(1)
         });
+        let doorbell = network.as_deref().map(|network| NetworkDoorbell::open(network).unwrap());
         let network = network.map(|network| oxshmem_proxy::connect(network).unwrap());
-        let config =
-            Config { me, pes, segments: segments.clone(), node, mailboxes, network, fatal };
+        let config = Config {
+            me,
+            pes,
+            segments: segments.clone(),
+            node,
+            mailboxes,
+            network,
+            doorbell,
+            fatal,
+        };
         // SAFETY: nothing is ever unmapped.
         let proxy = unsafe { Proxy::start(config) }.unwrap();
         proxy.attach_gpu(Box::new(MockGpu::new(me as u64))).unwrap();

@@ -1,0 +1,106 @@
+//! Tests that operations arrive while both proxy threads sleep and neither program calls the library.
+//! In unit tests a long sleep has no timer, so only a ring ends it.
+
+use std::alloc::{Layout, alloc_zeroed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
+
+use oxshmem_core::Result;
+use oxshmem_core::segment::{Addr, MemoryKind, Segments};
+use parking_lot::Mutex;
+
+use super::{Config, Proxy};
+use crate::protocol::{ContextId, INLINE_BYTES, Local, RemoteOp};
+use crate::transport::{Bootstrap, MAILBOX_BYTES, NetworkDoorbell, ShmTransport, ThreadState};
+
+const HEAP_BYTES: usize = 16 * INLINE_BYTES;
+
+fn leak(bytes: usize) -> usize {
+    // SAFETY: no caller asks for nothing.
+    unsafe { alloc_zeroed(Layout::from_size_align(bytes, 128).unwrap()) }.expose_provenance()
+}
+
+/// One of two threads.
+struct Rank<'a>(usize, &'a (Barrier, Mutex<[Vec<u8>; 2]>));
+
+impl Bootstrap for Rank<'_> {
+    fn rank(&self) -> usize {
+        self.0
+    }
+
+    fn size(&self) -> usize {
+        2
+    }
+
+    fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        let (barrier, parts) = self.1;
+        barrier.wait();
+        parts.lock()[self.0] = mine.to_vec();
+        barrier.wait();
+        Ok(parts.lock().concat())
+    }
+}
+
+/// Starts a PE that is a node of its own, with mailboxes for a network. Gives it and its heap.
+fn start(rank: Rank<'_>, mailboxes: [usize; 2]) -> (Proxy, usize) {
+    let (me, segments) = (rank.0, Arc::new(Segments::default()));
+    let [_, heap] = [0, 1].map(|_| {
+        let base = leak(HEAP_BYTES);
+        let bases = (0..2).map(|pe| if pe == me { base } else { 0 }).collect();
+        // SAFETY: this PE's copy is that long, and is never freed.
+        unsafe { segments.add(MemoryKind::Host, bases).unwrap().grow(HEAP_BYTES) };
+        base
+    });
+    let config = Config {
+        me,
+        pes: 2,
+        segments,
+        node: vec![me],
+        mailboxes: vec![leak(MAILBOX_BYTES)],
+        network: None,
+        doorbell: None,
+        fatal: Box::new(|error| panic!("{error}")),
+    };
+    // SAFETY: no memory is ever freed.
+    let (proxy, network) =
+        unsafe { (Proxy::start(config).unwrap(), ShmTransport::new(me, &[0, 1], &mailboxes)) };
+    proxy.shared.lock().engine.io.transports.network = Some(Box::new(network));
+    proxy.activate(Some(NetworkDoorbell::open(&rank).unwrap())).unwrap();
+    (proxy, heap)
+}
+
+#[track_caller]
+fn until(done: impl Fn() -> bool) {
+    let sleep = |_| std::thread::sleep(Duration::from_millis(1));
+    assert!((0..20_000).map(sleep).any(|()| done()));
+}
+
+#[test]
+fn puts_arrive_with_no_later_call_on_either_side() {
+    let (meeting, mailboxes) = ((Barrier::new(2), Mutex::default()), [MAILBOX_BYTES; 2].map(leak));
+    let [(origin, _), (target, heap)] = std::thread::scope(|scope| {
+        let start = |me| {
+            let rank = Rank(me, &meeting);
+            scope.spawn(move || start(rank, mailboxes))
+        };
+        [0, 1].map(start).map(|thread| thread.join().unwrap())
+    });
+    // One that is sent at once, several of which the last stay in a batch, and bulk data.
+    for (value, puts, len) in [(1, 1, 8), (2, 5, 8), (3, 1, HEAP_BYTES)] {
+        let sleeps =
+            |proxy: &Proxy| proxy.doorbell.get().unwrap().thread_is(ThreadState::SleepsLong);
+        until(|| sleeps(&origin) && sleeps(&target));
+        let from = Local::host(vec![value; len / 8].leak().as_mut_ptr().cast());
+        for put in 0..puts {
+            let op = RemoteOp::Put { to: Addr::new(1, put * len), from, len };
+            // SAFETY: the source is never freed.
+            let _ = unsafe { origin.submit(ContextId(1), 1, &op) }.unwrap().unwrap();
+        }
+        // SAFETY: it is an aligned word of the target's heap.
+        let last: &AtomicU64 =
+            unsafe { &*std::ptr::with_exposed_provenance(heap + puts * len - 8) };
+        until(|| last.load(Acquire) == value);
+    }
+}
