@@ -5,6 +5,7 @@
 
 mod bare;
 mod ours;
+mod round_trips;
 mod work;
 
 fn main() -> oxshmem::Result<()> {

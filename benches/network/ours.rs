@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
             bench.small()?;
             bench.bulk(world)?;
         }
-        world.barrier()?;
+        crate::round_trips::run(world)?;
         bench.passive(world)
     })
 }

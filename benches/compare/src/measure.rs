@@ -40,15 +40,16 @@ const NETWORK: &[(&str, &str, &[&str])] = &[
     ("get 8 B", "µs", &["MPI round trip"]),
     ("fetch-add", "µs", &["MPI round trip"]),
     ("put 8 B and quiet", "µs", &["MPI round trip"]),
+    ("round trip polled with plain loads", "µs", &["round trip polled in the library"]),
     ("scattered 8-byte puts", "million/s", &["MPI_Put 8 B", "packed MPI_Send of puts"]),
     ("scattered adds", "million/s", &["packed MPI_Send of adds"]),
     ("put 64 KiB and quiet", "GB/s", &["MPI_Put 64 KiB", "MPI_Send 64 KiB"]),
     ("put 4 MiB and quiet", "GB/s", &["MPI_Put 4 MiB", "MPI_Send 4 MiB"]),
     ("get 4 MiB", "GB/s", &["MPI_Send 4 MiB"]),
     ("fetch-add beside another context's bulk puts, mean", "µs", &[]),
-    ("fetch-add on a sleeping target, median", "µs", &[]),
+    ("fetch-add on a sleeping target, median", "µs", &["MPI round trip"]),
     ("fetch-add on a sleeping target, 99th percentile", "µs", &[]),
-    ("fetch-add on a computing target, median", "µs", &[]),
+    ("fetch-add on a computing target, median", "µs", &["MPI round trip"]),
     ("fetch-add on a computing target, 99th percentile", "µs", &[]),
     ("an idle PE", "% of a core", &[]),
 ];
@@ -343,7 +344,10 @@ impl Setup {
             // An MPI that cannot make a window over TCP has no figures of MPI_Put.
             let mut peers: Vec<_> = peers
                 .iter()
-                .filter_map(|peer| figures[1].get(peer).ok().map(|n| Some((*peer, n))))
+                .filter_map(|peer| {
+                    Some((*peer, figures.iter().find_map(|job| job.get(peer).ok())?))
+                })
+                .map(Some)
                 .collect();
             peers.extend(peers.is_empty().then_some(None));
             let value = figures[0].get(case)?;
