@@ -37,10 +37,16 @@ pub use crate::collectives::{
 };
 pub use crate::endpoint::{CONTROL_SEGMENT, Caller};
 #[cfg(feature = "gpu")]
-pub use crate::gpu::team::create_team;
+pub use crate::gpu::queue::{
+    Buffers, Combining, Data, KernelCall, NumberType, Queue, Signal, SignalUpdate, WaitWords,
+};
+#[cfg(feature = "gpu")]
+pub use crate::gpu::team::{TeamNumber, create_team, enable_team_numbers};
 pub use crate::heap::{Allocator, HeapLimit, RawHeap, announce};
 pub use crate::monitor::{Leaving, RunningJob, buffered_output, fail_at_exit, print_message};
 pub use crate::rma::{Completion, Condition, Context, Place, Strided, Words};
+#[cfg(feature = "gpu")]
+pub use crate::runtime::gpu_numbers::FIXED_NUMBERS;
 pub use crate::runtime::{Options, OwnedContext, Runtime};
 pub use crate::shm::{Mapping, Memfd, headroom, sparse_file};
 use crate::{Job, Team};

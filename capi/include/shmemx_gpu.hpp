@@ -13,6 +13,7 @@
 
 #define OXSHMEM_STATIC_CONTEXT
 #include "oxshmem.hpp"
+#include "oxshmem/linked.hpp"
 #include "shmemx.h"
 
 // So that shmem_init selects this PE's GPU before the program's first allocation.
@@ -33,7 +34,8 @@ inline oxshmem::Team shmemx_gpu_team(shmem_team_t team) {
   return device_team;
 }
 
-/// Makes oxshmem::default_context() work in this source file's kernels, until shmem_finalize.
+/// Opens the GPU heap, which makes oxshmem::default_context() work, and checks that this source file's
+/// kernels were compiled for the GPU.
 static inline void shmemx_gpu_register() {
   void *variable = nullptr;
 #ifdef __HIP__

@@ -12,6 +12,8 @@ use crate::{entries, exit, gpu};
 
 /// Enough for any type.
 const ALIGN: usize = align_of::<libc::max_align_t>();
+/// What programs for other libraries count on in the GPU heap.
+const GPU_ALIGN: usize = 512;
 
 impl Job {
     /// An allocation's address, or null on every PE if it failed.
@@ -106,11 +108,15 @@ entries! {
     }
 
     fn oxs_gpu_malloc(size: usize, call: &Call) -> *mut u8 {
-        allocate(call, gpu::heap, size, ALIGN, false)
+        allocate(call, gpu::heap, size, GPU_ALIGN, false)
     }
 
     fn oxs_gpu_calloc(count: usize, size: usize, call: &Call) -> *mut u8 {
-        allocate(call, gpu::heap, count.saturating_mul(size), ALIGN, true)
+        allocate(call, gpu::heap, count.saturating_mul(size), GPU_ALIGN, true)
+    }
+
+    fn oxs_gpu_align(alignment: usize, size: usize, call: &Call) -> *mut u8 {
+        allocate(call, gpu::heap, size, alignment, false)
     }
 
     fn oxs_realloc(ptr: *mut u8, size: usize, call: &Call) -> *mut u8 {

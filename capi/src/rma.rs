@@ -108,18 +108,20 @@ elements! {
 }
 
 /// A strided transfer's shape, and how far its remote side reaches before and from its first block.
-fn shape(
+/// An element has `size` bytes.
+pub fn shape(
     call: &Call,
+    size: usize,
     [local, remote]: [isize; 2],
     bsize: usize,
     blocks: usize,
 ) -> Option<(Strided, usize, usize)> {
-    let block = call.bytes(bsize, "bsize");
+    let block = bsize.checked_mul(size).unwrap_or_else(|| call.bytes(bsize, "bsize"));
     if block == 0 || blocks == 0 {
         return None;
     }
     let reach = |stride: isize| {
-        let stride = stride.checked_mul(call.size() as isize)?;
+        let stride = stride.checked_mul(isize::try_from(size).ok()?)?;
         let last = stride.checked_mul(isize::try_from(blocks - 1).ok()?)?;
         Some((stride, last.min(0).unsigned_abs(), last.unsigned_abs().checked_add(block)?))
     };
@@ -132,7 +134,7 @@ fn shape(
 entries! {
     fn oxs_ibput(dest: *mut u8, source: *const u8, dst: isize, sst: isize, bsize: usize, nblocks: usize, pe: c_int, ctx: usize, call: &Call) {
         let (job, ctx, pe) = call.target(ctx, pe);
-        let Some((shape, before, len)) = shape(call, [sst, dst], bsize, nblocks) else { return };
+        let Some((shape, before, len)) = shape(call, call.size(), [sst, dst], bsize, nblocks) else { return };
         let to = job.place(call, (dest.wrapping_sub(before), "dest"), len).after(before);
         // SAFETY: the place is checked, and the caller vouches for the source.
         call.ok(unsafe { ctx.put_strided(to.addr(), job.local(call, (source, "source")), shape, pe) });
@@ -140,7 +142,7 @@ entries! {
 
     fn oxs_ibget(dest: *mut u8, source: *const u8, dst: isize, sst: isize, bsize: usize, nblocks: usize, pe: c_int, ctx: usize, call: &Call) {
         let (job, ctx, pe) = call.target(ctx, pe);
-        let Some((shape, before, len)) = shape(call, [dst, sst], bsize, nblocks) else { return };
+        let Some((shape, before, len)) = shape(call, call.size(), [dst, sst], bsize, nblocks) else { return };
         let (dest, from) = (job.local(call, (dest, "dest")), job.source(call, source.wrapping_sub(before), len));
         // SAFETY: the source is checked, and the caller vouches for the destination.
         unsafe {

@@ -112,6 +112,33 @@ entries! {
         (x == INVALID).into()
     }
 
+    fn oxs_team_split_color(parent: usize, color: c_int, key: c_int, team: *mut usize, call: &Call) -> c_int {
+        let group = call.split(parent, |parent| parent.split_by(color.try_into().ok(), key.into()));
+        let status = group.is_none().into();
+        // SAFETY: the caller's promise.
+        unsafe { call.set(team, "team", group.flatten().map_or(INVALID, |group| call.register_team(group, None, 0))) };
+        status
+    }
+
+    fn oxs_team_unique_id(call: &Call) -> u64 {
+        call.job().rt.world().unique_id()
+    }
+
+    fn oxs_team_join(id: u64, size: c_int, rank: c_int, team: *mut usize, call: &Call) -> c_int {
+        let join = || call.job().rt.world().join(id, size.max(0) as usize, rank as u32 as usize);
+        // The other members would wait for ever for one whose arguments are wrong.
+        let handle = match call.waiting(join) {
+            Err(error) if error.kind() == ErrorKind::Limit => {
+                (rank == 0).then(|| call.report(error));
+                INVALID
+            }
+            joined => call.register_team(call.ok(joined), None, 0),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { call.set(team, "team", handle) };
+        (handle == INVALID).into()
+    }
+
     fn oxs_team_destroy(handle: usize, call: &Call) {
         if exit::skips_clean_up() {
             return;
@@ -121,6 +148,7 @@ entries! {
             call.fail("team is SHMEM_TEAM_WORLD or SHMEM_TEAM_SHARED, which cannot be destroyed")
         }
         let (job, contexts) = (call.job(), std::mem::take(&mut *team.contexts.lock()));
+        crate::gpu::forget_team(job, handle);
         // SAFETY: a program may not use a team or its contexts while it destroys it.
         unsafe {
             contexts.into_iter().for_each(|ctx| job.destroy_context(ctx));

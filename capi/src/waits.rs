@@ -13,7 +13,7 @@ use crate::entries;
 const COMPARISONS: [Cmp; 6] = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le];
 const NOT_EQUAL: c_int = 1;
 
-fn comparison(call: &Call, cmp: c_int) -> Cmp {
+pub fn comparison(call: &Call, cmp: c_int) -> Cmp {
     let known = COMPARISONS.get(cmp as usize).copied();
     known.unwrap_or_else(|| call.fail(format!("cmp is {cmp}, which is no SHMEM_CMP_ constant")))
 }

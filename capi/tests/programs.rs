@@ -4,6 +4,8 @@
 mod faults;
 #[cfg(feature = "gpu")]
 mod gpu_choice;
+#[cfg(feature = "gpu")]
+mod gpu_runtime;
 mod lifecycle;
 mod tools;
 

@@ -62,6 +62,10 @@ settings! {
         "The GPU to use if the program has selected none. Default: by rank on the node.";
     gpu_helpers: u16 = "OXSHMEM_GPU_HELPERS", blocks,
         "How many blocks are launched to help with one block's long copy; 0 for none. Default: one for each multiprocessor.";
+    pinned_gpu_heap: bool = "OXSHMEM_GPU_HEAP", gpu_heap,
+        "Where the GPU heap lies: device (the GPU's memory) or pinned (host memory, which the CPU can load and store). Default: device.";
+    gpu_teams: usize = "OXSHMEM_GPU_TEAMS", positive,
+        "How many teams can have a number, by which kernels find them, at once; 4,080 at most. Default: 256.";
     gpu_vendor: String = "OXSHMEM_GPU_VENDOR", vendor,
         "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
     amd_virtual_heap: bool = "OXSHMEM_AMD_HEAP", amd_heap,
@@ -174,6 +178,15 @@ pub fn amd_heap(text: &str) -> Result<bool, String> {
         "ipc" => Ok(false),
         "vmem" => Ok(true),
         _ => Err("expected ipc or vmem".to_owned()),
+    }
+}
+
+/// Parses where the GPU heap lies, as whether that is pinned host memory.
+fn gpu_heap(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "device" => Ok(false),
+        "pinned" => Ok(true),
+        _ => Err("expected device or pinned".to_owned()),
     }
 }
 

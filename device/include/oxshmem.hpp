@@ -7,6 +7,7 @@
 
 #include "oxshmem/atomic.hpp"
 #include "oxshmem/context.hpp"
+#include "oxshmem/exit.hpp"
 #include "oxshmem/gather.hpp"
 #include "oxshmem/lock.hpp"
 #include "oxshmem/order.hpp"

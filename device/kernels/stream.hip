@@ -7,7 +7,7 @@ using namespace oxshmem::detail;
 
 namespace {
 
-// Numbered as in `src/gpu/ordered`.
+// Numbered as in `src/gpu/queue`.
 enum class Element : u8 { I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64 };
 
 template <class T> OXSHMEM_INLINE u64 pick(Operation operation, u64 a, u64 b) {
@@ -62,6 +62,36 @@ OXSHMEM_INLINE void quiet_every_context(const Context &ctx) {
   if (ctx.remote_ && Block{}.rank() < ring_count) quiet(ctx.context(Block{}.rank()));
 }
 
+// Moves the words of strided blocks whose far ends are mapped, one to a thread.
+template <class W>
+OXSHMEM_INLINE void copy_strided(char *to, const char *from, StridedBlocks blocks) {
+  size_t each = blocks.bytes / sizeof(W);
+  OXSHMEM_NO_UNROLL
+  for (size_t i = Grid{}.rank(); i < blocks.count * each; i += Grid{}.size()) {
+    i64 block = each == 1 ? i : i / each, at = (i - block * each) * sizeof(W);
+    *reinterpret_cast<Alias<W> *>(to + block * blocks.dest_stride + at) =
+        *reinterpret_cast<const Alias<W> *>(from + block * blocks.source_stride + at);
+  }
+}
+
+// The words of a wait, and what they are compared with: `values[i]`, or `value` if that is null.
+struct Words {
+  const void *words, *values;
+  const int *skip;
+  size_t count;
+  u64 value;
+  Element element;
+  Cmp cmp;
+};
+
+template <class T> OXSHMEM_INLINE void await_words(const Context &ctx, Words all) {
+  auto *words = static_cast<const T *>(all.words), *values = static_cast<const T *>(all.values);
+  T seen;
+  OXSHMEM_NO_UNROLL
+  for (size_t i = Block{}.rank(); i < all.count; i += Block{}.size())
+    if (!all.skip || !all.skip[i]) await(ctx, Call::Wait, words + i, all.cmp, values ? values[i] : T(all.value), seen);
+}
+
 } // namespace
 
 // A put or a get; then, if `word` is not null, a signal, for which the grid has one block at most.
@@ -92,6 +122,51 @@ oxshmem_transfer(Context ctx, char *remote, char *local, size_t bytes, int pe, b
     }
   }
   if (word) signal(ctx, word, value, how, pe, Block{});
+}
+
+// A put of the low `bytes` of `value`, which are 1, 2, 4 or 8, to an aligned word.
+extern "C" __global__ void __launch_bounds__(32)
+oxshmem_store(Context ctx, char *remote, u64 value, u32 bytes, int pe) {
+  if (Block{}.rank() != 0) return;
+  if (bytes == 8) put_word(ctx, reinterpret_cast<u64 *>(remote), value, pe);
+  if (bytes == 4) put_word(ctx, reinterpret_cast<u32 *>(remote), u32(value), pe);
+  if (bytes == 2) put_word(ctx, reinterpret_cast<u16 *>(remote), u16(value), pe);
+  if (bytes == 1) put_word(ctx, reinterpret_cast<u8 *>(remote), u8(value), pe);
+}
+
+// A put or a get of `count` blocks of `bytes`, neither of them 0. The strides are in bytes.
+extern "C" __global__ void __launch_bounds__(256)
+oxshmem_strided(Context ctx, char *remote, char *local, i64 remote_stride, i64 local_stride, size_t bytes,
+                size_t count, int pe, bool puts) {
+  char *there = fast_route(ctx, remote, pe).pointer<char>(), *to = puts ? there : local, *from = puts ? local : there;
+  StridedBlocks blocks{to - from, puts ? remote_stride : local_stride, puts ? local_stride : remote_stride, bytes, count};
+  bool fast = is_fast(ctx, remote, bytes, pe) && is_fast(ctx, remote + i64(count - 1) * remote_stride, bytes, pe);
+  if (fast || pe == ctx.pe_) require_apart(ctx, puts ? Call::Put : Call::Get, blocks, true, Grid{});
+  if (fast) {
+    u64 bits = u64(to) | u64(from) | remote_stride | local_stride | bytes;
+    if (bits % 16 == 0) return copy_strided<Vector>(to, from, blocks);
+    if (bits % 8 == 0) return copy_strided<u64>(to, from, blocks);
+    return bits % 4 == 0 ? copy_strided<u32>(to, from, blocks) : copy_strided<u8>(to, from, blocks);
+  }
+  size_t slice = (count - 1) / Grid{}.blocks() + 1, first = Grid{}.block() * slice;
+  if (first >= count) return;
+  remote += i64(first) * remote_stride, local += i64(first) * local_stride, count = least(slice, count - first);
+  if (puts)
+    ibput(ctx, remote, local, remote_stride, local_stride, bytes, count, pe, Block{});
+  else
+    ibget(ctx, local, remote, local_stride, remote_stride, bytes, count, pe, Block{});
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+oxshmem_wait_all(Context ctx, Words all) {
+  switch (all.element) {
+  case Element::I16: return await_words<short>(ctx, all);
+  case Element::U16: return await_words<u16>(ctx, all);
+  case Element::I32: return await_words<int>(ctx, all);
+  case Element::U32: return await_words<u32>(ctx, all);
+  case Element::I64: return await_words<i64>(ctx, all);
+  default: return await_words<u64>(ctx, all);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(32)

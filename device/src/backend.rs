@@ -89,7 +89,8 @@ pub(crate) trait Backend: Send + Sync {
     /// What [`Driver::set_current`] takes for this GPU.
     fn context(&self) -> Raw;
 
-    fn backing(&self, gpu: &Gpu) -> Result<Box<dyn Backing>>;
+    /// With `cpu_access`, the CPU can load and store its own chunks too, if the GPU allows that.
+    fn backing(&self, gpu: &Gpu, cpu_access: bool) -> Result<Box<dyn Backing>>;
 
     /// Device memory in which a running kernel sees what a copy writes, freed by [`Calls::free`].
     fn alloc_coherent(&self, bytes: usize) -> Result<usize>;
@@ -117,6 +118,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Loads what the runtime would load at a function's first launch.
     unsafe fn preload(&self, module: Raw) -> Result<()>;
+
+    /// The module in which this GPU holds the code of a `CUlibrary`.
+    unsafe fn library_module(&self, _library: Raw) -> Result<Raw> {
+        Err(error!(Unavailable, "HIP has modules, and no libraries: give the hipModule_t"))
+    }
 
     /// Lets a function take `bytes` of dynamic shared memory.
     unsafe fn allow_shared(&self, function: Raw, bytes: u32) -> Result<()>;

@@ -8,7 +8,7 @@ use oxshmem_core::{Result, error, settings};
 use crate::backend::{Gpu, Runtime};
 use crate::calls::CAPTURE_RELAXED;
 use crate::copier::Copier;
-use crate::info::Stall;
+use crate::info::{Stall, Vendor};
 use crate::library::call;
 use crate::{discovery, image, kernels};
 
@@ -21,6 +21,30 @@ thread_local! {
 /// we have made one current, a return to the default is the program's doing.
 fn selected(runtime: &dyn Runtime) -> Result<Option<usize>> {
     Ok(runtime.selected()?.or(MADE_CURRENT.get().then_some(0)))
+}
+
+/// Whether a thread has selected its GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    /// It has not, or there is no GPU.
+    None,
+    /// HIP has GPU 0 of several current, which may be the thread's choice.
+    Unclear,
+    /// It has, or HIP has only one.
+    Made,
+}
+
+impl Selection {
+    /// That of the calling thread. It starts the driver, and opens no GPU.
+    pub fn of_this_thread() -> Self {
+        let Ok(runtime) = discovery::runtime() else { return Self::None };
+        match (selected(runtime), runtime.gpus()) {
+            (Ok(Some(_)), _) => Self::Made,
+            (_, [first, ..]) if first.vendor != Vendor::Amd => Self::None,
+            (_, [_]) => Self::Made,
+            _ => Self::Unclear,
+        }
+    }
 }
 
 impl Gpu {
@@ -54,10 +78,16 @@ impl Gpu {
     /// A source of memory for a symmetric heap on this GPU. If the library's kernels were not built
     /// for it, the error says what was missing at build time.
     pub fn backing(&self) -> Result<Box<dyn Backing>> {
+        self.backing_with(false)
+    }
+
+    /// Like [`Gpu::backing`]. With `cpu_access` the CPU can load and store this PE's part of the
+    /// heap, if the GPU allows that, as AMD's do with a large BAR.
+    pub fn backing_with(&self, cpu_access: bool) -> Result<Box<dyn Backing>> {
         let targets: Vec<&str> = kernels::COMPILED.iter().map(|(target, _)| *target).collect();
         image::choose("oxshmem", &targets, kernels::NOT_COMPILED, self.info())?;
         let _on = self.enter()?;
-        self.backend().backing(self)
+        self.backend().backing(self, cpu_access)
     }
 
     /// Makes this the calling thread's current GPU, and leaves it so.
@@ -92,6 +122,16 @@ impl Gpu {
         let (on, mut mode) = (self.enter()?, CAPTURE_RELAXED);
         // SAFETY: the pointer is to a local.
         unsafe { call!(on, on.calls.capture_mode, &mut mode) }
+    }
+
+    /// Runs `work` with this GPU current. Its calls break no stream capture that is under way.
+    pub fn while_current<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (on, mut mode) = (self.enter()?, CAPTURE_RELAXED);
+        // SAFETY: the pointer is to a local.
+        let mut exchange = || unsafe { call!(on, on.calls.capture_mode, &mut mode) };
+        exchange()?;
+        let result = work();
+        exchange().and(result)
     }
 
     /// Waits for all of this process's work on the GPU.

@@ -36,6 +36,7 @@ pub use copier::{Copier, Direction};
 pub use cuda::set_cuda_defaults;
 pub use device_proxy::{DeviceProxy, Placement};
 pub use discovery::{Compiled, Report, RuntimeReport, report};
+pub use gpu::Selection;
 pub use image::Image;
 pub use info::{DmaBuf, GpuInfo, PointerInfo, PointerKind, Stall, Vendor};
 pub use memory::{DeviceBuffer, PinnedBuffer, Registration};

@@ -37,6 +37,33 @@ impl Gpu {
         };
         load().map_err(|why| why.context(format_args!("loading {} on {self:?}", image.name())))
     }
+
+    /// The variable with this name, if there is one, in a `CUmodule` or a `hipModule_t`.
+    ///
+    /// # Safety
+    /// The module is loaded on this GPU, and stays so for as long as the variable lives.
+    pub unsafe fn global_in(&self, module: usize, name: &str) -> Result<Option<Global>> {
+        let (on, symbol, mut address, mut bytes) = (self.enter()?, symbol(name)?, 0, 0);
+        let find = on.calls.module_global;
+        // SAFETY: the caller vouches for the module, and the pointers are to locals.
+        let status = unsafe { (find.function)(&mut address, &mut bytes, module, symbol.as_ptr()) };
+        // Every failure goes through `check`, which takes it out of the runtime's own record.
+        match on.check(find.name, status) {
+            Err(_) if status == NOT_FOUND => Ok(None),
+            // SAFETY: the caller keeps the module loaded.
+            found => found.map(|()| Some(unsafe { Global::from_raw(self, address, bytes) })),
+        }
+    }
+
+    /// The `CUmodule` in which this GPU holds the code of a `CUlibrary`.
+    ///
+    /// # Safety
+    /// The library is loaded.
+    pub unsafe fn module_of_library(&self, library: usize) -> Result<usize> {
+        let _on = self.enter()?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.backend().library_module(library) }
+    }
 }
 
 /// Loaded kernels. They are unloaded, which may wait for the whole device, when its clones,
@@ -85,23 +112,9 @@ impl Module {
 
     /// The `__device__` or `__constant__` variable with this name, if the module has one.
     pub fn global(&self, name: &str) -> Result<Option<Global>> {
-        let (on, symbol, mut address, mut bytes) = (self.0.gpu.enter()?, symbol(name)?, 0, 0);
-        let find = on.calls.module_global;
-        // SAFETY: the module is live, and the pointers are to locals.
-        let status =
-            unsafe { (find.function)(&mut address, &mut bytes, self.0.raw, symbol.as_ptr()) };
-        // Every failure goes through `check`, which takes it out of the runtime's own record.
-        match on.check(find.name, status) {
-            Err(_) if status == NOT_FOUND => Ok(None),
-            found => found.map(|()| {
-                Some(Global {
-                    gpu: self.0.gpu.clone(),
-                    _module: Some(self.clone()),
-                    address,
-                    bytes,
-                })
-            }),
-        }
+        // SAFETY: the module is live, and the variable keeps it so.
+        let found = unsafe { self.0.gpu.global_in(self.0.raw, name) }?;
+        Ok(found.map(|global| Global { _module: Some(self.clone()), ..global }))
     }
 }
 

@@ -52,10 +52,7 @@ impl<'r> Group<'r> {
         let keep = teams.sets.begin(set)?.into();
         let mut message = Message { set, from: ep.me(), keep, ..Message::zeroed() };
         let slot = teams.slots.agree(ep, (FIRST_FOR_SETS, true), hash(set), |words| {
-            message.words[..words.len()].copy_from_slice(words);
-            self.and_over_tree(&members, rank, &mut message)?;
-            words.copy_from_slice(&message.words[..words.len()]);
-            Ok(())
+            self.and_words(&members, rank, &mut message, words)
         });
         let state = slot.map(|slot| match GroupState::new(ep, slot, members) {
             state if message.keep == 1 => StateRef::Borrowed(teams.sets.keep(set, state)),
@@ -63,6 +60,21 @@ impl<'r> Group<'r> {
         });
         teams.sets.end(&set);
         Ok(Self::new(ep, teams, state.map_err(|error| error.context(set))?))
+    }
+
+    /// Leaves every member the bitwise AND of their `words`, which travel in `message`.
+    #[track_caller]
+    pub(super) fn and_words(
+        &self,
+        members: &Members,
+        rank: usize,
+        message: &mut Message,
+        words: &mut [u64],
+    ) -> Result<()> {
+        message.words[..words.len()].copy_from_slice(words);
+        self.and_over_tree(members, rank, message)?;
+        words.copy_from_slice(&message.words[..words.len()]);
+        Ok(())
     }
 
     /// Leaves every member the bitwise AND of their messages, which go up a binary tree and down again.

@@ -18,6 +18,7 @@ mod element;
 mod exchange;
 mod gather;
 mod group;
+mod joined;
 mod leader;
 mod members;
 mod reduce;

@@ -36,6 +36,7 @@ calls! {
     SplitStrided => |ranks, stride| ("a split with start {}, stride {} and size {}", ranks >> 32, stride as i64, ranks as u32),
     Split2d => |width, _| ("a 2-D split into rows of {width}"),
     Split => |_, _| ("a split by colour and key"),
+    NumberTeam => |wanted, _| ("the numbering of a team with {wanted} (0 is any number)"),
     Broadcast => |bytes, root| ("a broadcast of {bytes} bytes from root {root}"),
     Fcollect => |bytes, _| ("an fcollect of {bytes} bytes a PE"),
     Collect => |_, _| ("a collect"),

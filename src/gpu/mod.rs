@@ -24,6 +24,7 @@ mod arguments;
 mod buffer;
 mod kernel;
 mod ordered;
+pub(crate) mod queue;
 mod stream;
 pub(crate) mod team;
 

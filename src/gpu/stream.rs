@@ -7,6 +7,7 @@ use std::sync::Arc;
 use oxshmem_core::Result;
 
 use super::Gpu;
+use super::queue::Queue;
 use crate::endpoint::gpu::streams::TrackedStream;
 use crate::runtime::Runtime;
 
@@ -65,15 +66,19 @@ impl Stream<'_> {
         &self.raw
     }
 
+    /// Has `operation` queue some of the library's kernels. Ranges in a heap or a `Buffer` are as a
+    /// [`Queue`] needs them: heaps stay mapped, a buffer is freed only once the stream is idle, and an
+    /// exclusive phase first drains the GPU.
+    pub(super) fn queue(&self, operation: impl FnOnce(Queue<'_>) -> Result<()>) -> Result<()> {
+        let queued = operation(Queue::new(&self.rt, &self.raw, 0)?);
+        self.rt.opened_gpu().streams.note_work(&self.raw);
+        queued
+    }
+
     /// Runs `launch`, which queues kernels on this stream.
     #[inline]
     pub(super) fn submit(&self, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.rt.check_running()?;
-        let gpu = self.rt.opened_gpu();
-        gpu.service.expect_requests(&self.rt.proxy);
-        let launched = launch();
-        gpu.streams.note_work(&self.raw);
-        launched
+        self.queue(|_| launch())
     }
 }
 

@@ -3,17 +3,19 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use oxshmem_core::segment::MemoryKind;
-use oxshmem_core::{ErrorKind, Result};
+use oxshmem_core::{ErrorKind, Result, error};
 
 use super::buffer::FreedWhenIdle;
 use super::{Argument, Gpu};
 use crate::api::array::Allocation;
 use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::gpu::RawGpu;
-use crate::endpoint::gpu::team_handle::TeamHandle;
+use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 use crate::runtime::Runtime;
+use crate::runtime::gpu_numbers::end_of_numbers;
 
 /// Collective over the job: the untyped [`Gpu::team`]. Dropping the box releases the scratch once
 /// our streams are idle.
@@ -22,7 +24,8 @@ pub fn create_team(
     rt: &Arc<Runtime>,
     members: Option<&Group<'_>>,
 ) -> Result<(Option<TeamHandle>, Box<dyn Send + Sync>)> {
-    let RawGpu { device, team_layout, .. } = rt.open_gpu()?;
+    let (RawGpu { device, team_layout, .. }, world) = (rt.open_gpu()?, rt.world());
+    let _held = world.hold()?;
     let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
     let scratch =
         heap.alloc(&rt.world(), team_layout.bytes, 1, true).map_err(|error| match error.kind() {
@@ -39,6 +42,57 @@ pub fn create_team(
     let tag = Tag::new(CallKind::Initialize, scratch.addr.0, 0);
     let handle = rt.world().agree(tag, handle.transpose())?;
     Ok((handle, Box::new(FreedWhenIdle::new(rt, Scratch(scratch)))))
+}
+
+/// Collective over the job the first time: the untyped [`Gpu::enable_team_numbers`].
+#[track_caller]
+pub fn enable_team_numbers(rt: &Arc<Runtime>) -> Result<()> {
+    let (layout, world) = (rt.open_gpu()?.team_layout, rt.world());
+    let _held = world.hold()?;
+    if rt.team_numbers.has_pool() {
+        return Ok(());
+    }
+    let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
+    let bytes = (world.check(end_of_numbers(rt))? - 1) * layout.pitch();
+    // A program that limits the heap has not counted on this, or on the world's scratch.
+    heap.exempt.store(bytes + ScratchLayout::new(rt.pes(), false).bytes, Relaxed);
+    let pool = heap.alloc(&world, bytes, 1, false).map_err(|error| {
+        heap.exempt.store(0, Relaxed);
+        error.context("setting scratch aside for teams (OXSHMEM_GPU_TEAMS says for how many)")
+    })?;
+    let published = rt.team_numbers.set_pool(rt, rt.local_address(pool));
+    world.agree(Tag::new(CallKind::Initialize, pool.0, 0), published)
+}
+
+/// A team's number, which is free again on this PE once this is dropped.
+pub struct TeamNumber {
+    rt: Arc<Runtime>,
+    number: usize,
+}
+
+impl TeamNumber {
+    /// Collective over `group`: gives it the number `wanted`, which is one of
+    /// [`FIXED_NUMBERS`](crate::sys::FIXED_NUMBERS), or else any. It needs no GPU yet.
+    #[track_caller]
+    pub fn take(rt: &Arc<Runtime>, group: &Group<'_>, wanted: Option<usize>) -> Result<Self> {
+        rt.team_numbers.take(group, wanted).map(|number| Self { rt: Arc::clone(rt), number })
+    }
+
+    /// The number.
+    pub fn get(&self) -> usize {
+        self.number
+    }
+
+    /// The team that kernels find under `number`.
+    pub fn handle_of(rt: &Runtime, number: usize) -> Option<TeamHandle> {
+        rt.team_numbers.handle(rt, number)
+    }
+}
+
+impl Drop for TeamNumber {
+    fn drop(&mut self) {
+        self.rt.team_numbers.release(&self.rt, self.number);
+    }
 }
 
 /// How many destroyed teams checked mode remembers.
@@ -70,6 +124,7 @@ impl Drop for Scratch {
 pub struct Team<'job> {
     pub(super) handle: TeamHandle,
     pub(super) rt: Arc<Runtime>,
+    number: Option<usize>,
     _scratch: Option<Box<dyn Send + Sync>>,
     marker: PhantomData<&'job ()>,
 }
@@ -78,7 +133,13 @@ impl<'job> Gpu<'_, 'job> {
     /// The team of all PEs, which kernels also get from `team_world(ctx)`. This is not collective.
     pub fn world_team(&self) -> Team<'job> {
         let rt = Arc::clone(self.world.runtime());
-        Team { handle: self.raw.world_team, rt, _scratch: None, marker: PhantomData }
+        Team {
+            handle: self.raw.world_team,
+            rt,
+            number: Some(0),
+            _scratch: None,
+            marker: PhantomData,
+        }
     }
 
     /// **Collective** over the whole job. Makes a new team of the PEs of `members`. PEs may give
@@ -90,7 +151,38 @@ impl<'job> Gpu<'_, 'job> {
         rt.world().check(members.map_or(Ok(()), |team| rt.check_same_job(&team.rt)))?;
         let (handle, scratch) = create_team(rt, members.map(|team| team.group()))?;
         let (rt, _scratch) = (Arc::clone(rt), Some(scratch));
-        Ok(handle.map(|handle| Team { handle, rt, _scratch, marker: PhantomData }))
+        Ok(handle.map(|handle| Team { handle, rt, number: None, _scratch, marker: PhantomData }))
+    }
+
+    /// **Collective** over the whole job the first time. Sets memory of the GPU heap aside for the
+    /// teams of [`numbered_team`](Self::numbered_team): for 256, or as `OXSHMEM_GPU_TEAMS` says.
+    #[track_caller]
+    pub fn enable_team_numbers(&self) -> Result<()> {
+        enable_team_numbers(self.world.runtime())
+    }
+
+    /// **Collective** over `members` alone. Makes a new team of those PEs, which kernels also find by
+    /// its [number](Team::number), with `team_at(ctx, number)`.
+    #[track_caller]
+    pub fn numbered_team(&self, members: &crate::Team<'job>) -> Result<Team<'job>> {
+        let (rt, group) = (self.world.runtime(), members.group());
+        let enabled = rt.team_numbers.has_pool().then_some(()).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "teams have no numbers yet: call enable_team_numbers on every PE"
+            )
+        });
+        group.check(rt.check_same_job(&members.rt).and(enabled))?;
+        let taken = TeamNumber::take(rt, group, None)?;
+        let handle = TeamNumber::handle_of(rt, taken.number).expect("there is a pool");
+        let (number, scratch) = (Some(taken.number), Box::new(FreedWhenIdle::new(rt, taken)));
+        Ok(Team {
+            handle,
+            rt: Arc::clone(rt),
+            number,
+            _scratch: Some(scratch),
+            marker: PhantomData,
+        })
     }
 }
 
@@ -103,6 +195,12 @@ impl Team<'_> {
     /// How many PEs the team has.
     pub fn pes(&self) -> usize {
         self.handle.size as usize
+    }
+
+    /// The number by which kernels find it, the same on all members: 0 for the world, and none for a
+    /// team from [`Gpu::team`].
+    pub fn number(&self) -> Option<usize> {
+        self.number
     }
 
     /// The team as plain data, which is valid while the team lives.

@@ -10,6 +10,8 @@ mod returned;
 mod space;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use oxshmem_core::backing::Backing;
 use oxshmem_core::segment::{Addr, MemoryKind, OFFSET_BITS};
@@ -83,6 +85,8 @@ pub struct RawHeap {
     dropped: Mutex<Vec<Addr>>,
     backing: Box<dyn Backing>,
     limit: Option<HeapLimit>,
+    /// Bytes of the library's own, which do not count against the limit.
+    pub(crate) exempt: AtomicUsize,
 }
 
 impl RawHeap {
@@ -96,7 +100,8 @@ impl RawHeap {
         let ((free, released), returned) = (Default::default(), Returned::new(world, &*backing)?);
         let state =
             Mutex::new(HeapState { free, released, returned, used: 0, space, closed: None });
-        Ok(Self { state, live: RwLock::default(), dropped: Mutex::default(), backing, limit })
+        let (live, dropped, exempt) = Default::default();
+        Ok(Self { state, live, dropped, backing, limit, exempt })
     }
 
     /// The segment of the reserved range, if the backing has one.
@@ -289,14 +294,14 @@ impl RawHeap {
         let refuse = |why: String| {
             Err(error!(OutOfMemory, "cannot allocate {} of the {kind} heap: {why}", Bytes(bytes)))
         };
+        let exempt = self.exempt.load(Relaxed);
+        let counted = used.saturating_add(bytes).saturating_sub(exempt);
         match self.limit {
-            Some(HeapLimit { bytes: most, variable }) if used.saturating_add(bytes) > most => {
-                refuse(format!(
-                    "{} is in use and {variable} allows {}; raise it or unset it",
-                    Bytes(used),
-                    Bytes(most)
-                ))
-            }
+            Some(HeapLimit { bytes: most, variable }) if counted > most => refuse(format!(
+                "{} is in use and {variable} allows {}; raise it or unset it",
+                Bytes(used.saturating_sub(exempt)),
+                Bytes(most)
+            )),
             _ if bytes >= 1 << (OFFSET_BITS - 1) => {
                 refuse("no machine has that much memory".into())
             }

@@ -4,6 +4,7 @@ use std::fmt;
 
 /// How a word is compared with a value, the word being on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
 pub enum Cmp {
     /// `==`
     Eq,

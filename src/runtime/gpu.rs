@@ -4,18 +4,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use oxshmem_core::backing::Backing;
 use oxshmem_core::descriptors::StandardNumbers;
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
-use oxshmem_device::{Gpu, Stall, Stream};
+use oxshmem_device::{Gpu, Selection, Stall, Stream};
 use oxshmem_proxy::gpu::{Checker, Service};
 
 use super::Runtime;
-use super::gpu_choice::choice_warning;
+use super::gpu_choice::compare_choices;
 use crate::collectives::{CallKind, Tag};
 use crate::endpoint::gpu::RawGpu;
 use crate::endpoint::gpu::kernels::Kernels;
 use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
+use crate::shm::{Memfd, PinnedHeap};
 
 /// While kernels need the proxy, a wait for a stream asks the driver only this often.
 const QUERY_PAUSE: Duration = Duration::from_micros(15);
@@ -24,6 +26,13 @@ impl Runtime {
     /// Collective the first time: opens this PE's GPU and its heap.
     #[track_caller]
     pub fn open_gpu(self: &Arc<Self>) -> Result<&RawGpu> {
+        self.open_gpu_with(false)
+    }
+
+    /// Like [`open_gpu`](Self::open_gpu). With `cpu_access`, the CPU can load and store the heap if the
+    /// GPU allows that.
+    #[track_caller]
+    pub fn open_gpu_with(self: &Arc<Self>, cpu_access: bool) -> Result<&RawGpu> {
         self.check_running()?;
         let opened = match self.endpoint.gpu.get() {
             Some(opened) => opened,
@@ -33,20 +42,45 @@ impl Runtime {
                 if let Some(by_another_thread) = self.endpoint.gpu.get() {
                     return by_another_thread.as_ref().map_err(Clone::clone);
                 }
-                let opened = self.attach_gpu();
+                let opened = self.attach_gpu(cpu_access);
                 self.endpoint.gpu.get_or_init(|| opened)
             }
         };
         opened.as_ref().map_err(Clone::clone)
     }
 
+    /// Collective: whether the PEs have selected their GPUs, so that the heap can open on them.
     #[track_caller]
-    fn attach_gpu(self: &Arc<Self>) -> Result<RawGpu> {
+    pub fn gpus_are_selected(&self) -> Result<bool> {
+        let _reserved = StandardNumbers::reserve();
+        let tag = Tag::new(CallKind::OpenHeap, MemoryKind::Gpu as u64, 1);
+        let all = self.world().min_max(tag, Selection::of_this_thread() as u64)?;
+        Ok(all.least > Selection::None as u64 && all.most == Selection::Made as u64)
+    }
+
+    fn gpu_backing(&self, device: &Gpu, cpu_access: bool) -> Result<Box<dyn Backing>> {
+        let on_device = device.backing_with(cpu_access)?;
+        if self.settings.pinned_gpu_heap != Some(true) {
+            return Ok(on_device);
+        }
+        let host = Memfd::new(self.placement.machine_pes);
+        Ok(Box::new(PinnedHeap { host, gpu: device.clone() }))
+    }
+
+    #[track_caller]
+    fn attach_gpu(self: &Arc<Self>, cpu_access: bool) -> Result<RawGpu> {
         let _reserved = StandardNumbers::reserve();
         let tag = Tag::new(CallKind::OpenHeap, MemoryKind::Gpu as u64, 0);
-        let with_backing = self.choose_gpu().and_then(|device| Ok((device.backing()?, device)));
-        let (backing, device) = self.world().agree(tag, with_backing)?;
-        self.world().warn_once(tag, self.world().agree(tag, choice_warning(self, &device))?)?;
+        let with_backing = |device| Ok((self.gpu_backing(&device, cpu_access)?, device));
+        let (backing, device) =
+            self.world().agree(tag, self.choose_gpu().and_then(with_backing))?;
+        let pinned =
+            self.world().min_max(tag, (self.settings.pinned_gpu_heap == Some(true)).into())?;
+        if pinned.least != pinned.most {
+            return Err(error!(Mismatch, "OXSHMEM_GPU_HEAP differs between PEs: make them agree"));
+        }
+        let (first_pe, warning) = self.world().agree(tag, compare_choices(self, &device))?;
+        self.world().warn_once(tag, warning)?;
         let heap = self.open_heap(backing)?;
         // The first allocation fills in the segment table, which the service below copies to the
         // GPU. So the routes are not known yet.
@@ -55,7 +89,10 @@ impl Runtime {
             (self.local_address(heap.alloc(&self.world(), layout.bytes, 1, true)?), layout);
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
         let helpers = self.settings.gpu_helpers;
-        let service = Service::attach(&self.proxy, &device, segments, self.me(), helpers, checker);
+        let monitor = Arc::clone(&self.monitor);
+        let exit = Box::new(move |status| monitor.end(status, None));
+        let service =
+            Service::attach(&self.proxy, &device, segments, self.me(), helpers, checker, exit);
         let ready = service.and_then(|service| {
             let world_team =
                 TeamHandle::publish_world(&self.placement, &device, &service, scratch)?;
@@ -72,6 +109,7 @@ impl Runtime {
             world_team,
             team_layout,
             destroyed_teams,
+            first_pe,
             service,
             device,
         })

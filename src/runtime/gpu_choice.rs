@@ -1,4 +1,4 @@
-//! The warnings for a choice of GPU that is probably a mistake.
+//! Which PEs share a GPU, and the warnings for a choice that is probably a mistake.
 
 use std::collections::HashSet;
 
@@ -12,20 +12,22 @@ const CAUSE: &str = "that GPU was current when the GPU heap opened, and an alloc
                      before the job's start makes GPU 0 current; start the job first, or call \
                      cudaSetDevice or hipSetDevice with this PE's GPU";
 
-/// Collective over the node: what looks wrong with this PE's use of `gpu`.
-pub(super) fn choice_warning(ep: &Endpoint, gpu: &Gpu) -> Result<Option<String>> {
+/// Collective over the node: the lowest PE that uses `gpu`, and what looks wrong with this one's use
+/// of it.
+pub(super) fn compare_choices(ep: &Endpoint, gpu: &Gpu) -> Result<(usize, Option<String>)> {
     let (me, info) = (ep.me(), gpu.info());
     let mine = Handle { bytes: format!("{} {}", info.pci, info.uuid).into(), fd: None };
     let (mut used, mut sharer) = (HashSet::from([mine.bytes.clone()]), None);
     ep.node.exchange(&mine, |index, theirs| {
         if theirs.bytes == mine.bytes {
-            sharer.get_or_insert(ep.placement.node[index]);
+            let pe = ep.placement.node[index];
+            sharer = Some(sharer.map_or(pe, |lowest| pe.min(lowest)));
         }
         used.insert(theirs.bytes);
         Ok(())
     })?;
     let (used, visible) = (used.len(), gpu.visible_count());
-    Ok(match (ep.settings.gpu, sharer) {
+    let warning = match (ep.settings.gpu, sharer) {
         (Some(named), _) if named != info.ordinal => Some(format!(
             "PE {me} uses {info}, although --gpus or OXSHMEM_GPU gives it GPU {named}: {CAUSE}"
         )),
@@ -34,5 +36,6 @@ pub(super) fn choice_warning(ep: &Endpoint, gpu: &Gpu) -> Result<Option<String>>
                  GPUs: {CAUSE} (if they are meant to share, name the GPU in OXSHMEM_GPU)"
         )),
         _ => None,
-    })
+    };
+    Ok((sharer.map_or(me, |other| other.min(me)), warning))
 }

@@ -10,6 +10,8 @@ mod finish;
 mod gpu;
 #[cfg(feature = "gpu")]
 mod gpu_choice;
+#[cfg(feature = "gpu")]
+pub(crate) mod gpu_numbers;
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -52,6 +54,8 @@ pub struct Runtime {
     gpu_heap: OnceLock<RawHeap>,
     heap_limit: Option<HeapLimit>,
     teams: Teams,
+    #[cfg(feature = "gpu")]
+    pub(crate) team_numbers: gpu_numbers::TeamNumbers,
 }
 
 impl Deref for Runtime {
@@ -114,6 +118,8 @@ impl Runtime {
         endpoint.shows_source_lines = !options.foreign_caller;
         Ok(Self {
             teams: Teams::new(&endpoint),
+            #[cfg(feature = "gpu")]
+            team_numbers: Default::default(),
             endpoint,
             host_heap: OnceLock::new(),
             gpu_heap: OnceLock::new(),

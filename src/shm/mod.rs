@@ -2,6 +2,10 @@
 
 mod headroom;
 mod memfd;
+#[cfg(feature = "gpu")]
+mod pinned;
 
 pub use headroom::headroom;
 pub use memfd::{Mapping, Memfd, sparse_file};
+#[cfg(feature = "gpu")]
+pub(crate) use pinned::PinnedHeap;

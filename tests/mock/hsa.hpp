@@ -16,11 +16,17 @@ inline int gpu_of(u64 agent) {
 inline int pool_owner(u64 pool) { return gpu_of(pool >> 8); }
 inline Grain pool_grain(u64 pool) { return Grain(pool & 0xff); }
 
+// The CPU's bit in `Block::access`.
+constexpr int CPU_BIT = 31;
+inline bool bar_is(const char *kind) { return !strcmp(setting("MOCK_BAR", ""), kind); }
+inline bool may_access(int agent, int owner) { return agent == CPU ? !bar_is("small") : reaches(agent, owner); }
+
 inline u32 access_for(const u64 *agents, size_t count, int owner) {
   u32 access = 0;
   for (size_t i = 0; i < count; i++) {
-    RULE(gpu_of(agents[i]) != CPU && reaches(gpu_of(agents[i]), owner), "access only for GPUs that reach the memory");
-    access |= 1u << gpu_of(agents[i]);
+    int agent = gpu_of(agents[i]);
+    RULE(may_access(agent, owner), "access only for agents that reach the memory");
+    access |= 1u << (agent == CPU ? CPU_BIT : agent);
   }
   return access;
 }
@@ -103,7 +109,7 @@ API Status hsa_amd_agent_memory_pool_get_info(u64 agent, u64 pool, int which, vo
   u32 type = across_pcie(gpu_of(agent), pool_owner(pool)) ? 2 : 4;
   if (which == 2) return *(Link *)value = {{}, atomics, atomics, true, type, 15}, 0;
   if (which != 0) return HSA_ARGUMENT;
-  return *(u32 *)value = reaches(gpu_of(agent), pool_owner(pool)) ? 2 : 0, 0;
+  return *(u32 *)value = may_access(gpu_of(agent), pool_owner(pool)) ? 2 : 0, 0;
 }
 
 API Status hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32, void **base) {
@@ -191,6 +197,7 @@ API Status hsa_amd_ipc_memory_create(void *base, size_t bytes, IpcHandle *out) {
   LOCK;
   Block &block = block_from(base, Origin::Pool);
   RULE(bytes == block.bytes, "share the full length");
+  RULE(!bar_is("used") || block.access >> CPU_BIT, "the CPU has access to the heap");
   check_heap_grain(block.trailer->grain);
   IpcHandle handle{u32(getpid()), u32(block.fd), u32(block.owner), legacy_mode(), bytes, 0};
   return memcpy(out, &handle, sizeof handle), 0;

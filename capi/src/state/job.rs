@@ -34,6 +34,8 @@ pub struct Job {
     pub default: Ctx,
     pub contexts: Handles<Ctx>,
     pub teams: Handles<Team>,
+    #[cfg(feature = "gpu")]
+    pub gpu: super::gpu::GpuState,
     pub rt: &'static Runtime,
     pub owner: Arc<Runtime>,
     /// Whether every PE runs the same executable.
@@ -64,6 +66,8 @@ impl Job {
             default,
             contexts,
             teams,
+            #[cfg(feature = "gpu")]
+            gpu: Default::default(),
             rt,
             owner,
             is_one_program,

@@ -32,17 +32,30 @@ struct Context {
   /// host gives. Threads that use the same number share their fences and quiets.
   OXSHMEM_INLINE Context context(u32 index) const {
     Context other = *this;
-    other.ring_ = index % detail::ring_count;
+    other.ring_ = ring_ / detail::ring_count * detail::ring_count + index % detail::ring_count;
+    return other;
+  }
+  /// The same context, for a header that wraps these calls in its own. Errors and stall reports then show
+  /// the wrapper that the library knows by the number `name`.
+  OXSHMEM_INLINE Context named(u32 name) const {
+    Context other = *this;
+    other.ring_ = name << detail::ring_bits | ring_ % detail::ring_count;
     return other;
   }
 };
 
 } // namespace oxshmem
 
-// A module that the host loads has one, found by name. A program that links several sources defines
-// OXSHMEM_STATIC_CONTEXT, and registers each source's own.
-#ifdef OXSHMEM_STATIC_CONTEXT
+// Each module of device code has one. The host finds it by name in a module that it loads, and through
+// `linked.hpp` in those of the program. With relocatable device code several sources make one module: they
+// share the variable under nvcc, and have one each under HIP, whose runtime registers no variable twice.
+#if defined(OXSHMEM_STATIC_CONTEXT) || defined(__CLANG_RDC__)
 static __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
+#elif defined(__CUDACC_RDC__)
+extern "C" {
+__attribute__((used, visibility("hidden")))
+inline __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
+}
 #else
 extern "C" {
 __attribute__((used))
@@ -52,7 +65,7 @@ __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_ve
 
 namespace oxshmem {
 
-/// Context 0, as set when this module was loaded.
+/// Context 0, which the host sets when it loads this module or opens the GPU.
 static OXSHMEM_INLINE const Context &default_context() { return oxshmem_default_context; }
 
 } // namespace oxshmem

@@ -20,6 +20,11 @@ constexpr u32 wait_records = 64;
 constexpr u32 max_segments = 256;
 constexpr u32 offset_bits = 48;
 constexpr u32 every_pe = 1 << 20;
+constexpr u32 team_numbers = 4096;
+
+// A `ring` argument has the ring's index in its low bits, and above them the number of `Context::named`.
+constexpr u32 ring_bits = 4;
+static_assert(ring_count == 1 << ring_bits);
 
 // Names a call in errors and stall reports.
 enum class Call : u8 {
@@ -43,6 +48,8 @@ enum class Kind : u8 {
   Fence,
   Quiet,
   Check,     // a pointer and a length; `check` packs the rest
+  Name,      // the call's number, for the same thread's next `Check`
+  Exit,      // the job's exit status
 };
 
 // Commands of four words. The top bit of each alternates with every lap of the ring, so the proxy can tell
@@ -58,7 +65,7 @@ struct Ring {
 
 struct alignas(128) Line { u64 word; };
 
-// A wait that has lasted. `what` is 0 in a free record.
+// A wait that has lasted. `what` is 0 in a free record; else call (8), comparison (4), name (20).
 struct WaitRecord { u64 what, address, wanted, seen, block, thread, nanoseconds, unused; };
 
 // In pinned host memory.
@@ -134,6 +141,8 @@ struct State {
   Pool<reply_cells> replies;
   Pool<staging_cells> staging;
   u32 waits[wait_records];
+  // Written by the host: the `Team` of each number, or zeros. The last is always zeros.
+  Pair team_table[team_numbers + 1][4];
 };
 
 } // namespace oxshmem::detail

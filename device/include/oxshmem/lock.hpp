@@ -35,7 +35,7 @@ OXSHMEM_INLINE void set_lock(const Context &ctx, W *lock, Scope scope = {}) {
   in_leader(scope, [&] {
     LockWord word(ctx, Call::Lock, lock);
     u32 ticket = word(Amo::Add, lock_ticket) >> 32;
-    spin_until(ctx.state_, fast_polls(ctx), {Call::Lock, lock, Cmp::Eq, ticket},
+    spin_until(ctx.state_, fast_polls(ctx), {Call::Lock, lock, Cmp::Eq, ticket, ctx.ring_},
                [&](u64 &seen) { return (seen = u32(word(Amo::Fetch))) == ticket; });
   });
 }

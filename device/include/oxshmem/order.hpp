@@ -22,6 +22,20 @@ OXSHMEM_OUTLINE void offload_quiet_pe(State *state, u32 ring, int pe) {
     port::outlined(request)(state, ring, {Kind::Quiet, 0, u32(pe)});
 }
 
+// Gives a bit for each ring that may hold commands that are not complete.
+OXSHMEM_OUTLINE u32 pending_rings(State *state) {
+  u32 rings = 0;
+  OXSHMEM_UNROLL
+  for (u32 ring = 0; ring < ring_count; ++ring) rings |= u32(has_pending(state, ring)) << ring;
+  return rings;
+}
+
+template <class F> OXSHMEM_INLINE void for_pending_rings(const Context &ctx, F f) {
+  if (!ctx.remote_) return;
+  OXSHMEM_NO_UNROLL
+  for (u32 rings = port::outlined(pending_rings)(ctx.state_); rings; rings &= rings - 1) f(port::first_lane(rings));
+}
+
 } // namespace detail
 
 /// Earlier puts and atomics reach each PE before later ones to that PE. It waits for no round trip.
@@ -36,6 +50,24 @@ template <class Scope = Thread> OXSHMEM_INLINE void fence(const Context &ctx, Sc
 template <class Scope = Thread> OXSHMEM_INLINE void quiet(const Context &ctx, Scope scope = {}) {
   detail::in_leader(scope, [&] {
     if (ctx.remote_) port::outlined(detail::offload_quiet)(ctx.state_, ctx.ring_);
+    port::full_fence();
+  });
+}
+
+/// A `fence` on each context. It orders no operation against one of another context.
+template <class Scope = Thread> OXSHMEM_INLINE void fence_all(const Context &ctx, Scope scope = {}) {
+  using namespace detail;
+  in_leader(scope, [&] {
+    port::fence();
+    for_pending_rings(ctx, [&](u32 ring) { port::outlined(send)(ctx.state_, ring, {Kind::Fence, 0, 0}); });
+  });
+}
+
+/// A `quiet` on each context.
+template <class Scope = Thread> OXSHMEM_INLINE void quiet_all(const Context &ctx, Scope scope = {}) {
+  using namespace detail;
+  in_leader(scope, [&] {
+    for_pending_rings(ctx, [&](u32 ring) { port::outlined(request)(ctx.state_, ring, {Kind::Quiet, 0, every_pe}); });
     port::full_fence();
   });
 }

@@ -60,6 +60,7 @@ OXSHMEM_INLINE void write_slot(Ring *slots, u64 ticket, Command command) {
 
 // Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
 OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
+  ring %= ring_count;
   Wave lanes = Wave::active();
   RingState *counts = &state->rings[ring];
   Ring *slots = &state->pinned->rings[ring];
@@ -139,7 +140,7 @@ OXSHMEM_OUTLINE Reply try_request(State *state, u32 ring, Command command) {
   u64 ticket = port::outlined(send)(state, ring, command.with_cell(cell.use));
   u64 value = port::outlined(await_reply)(state, &state->pinned->replies[cell.index()], cell.stamp());
   cell.finish_use(&state->replies);
-  if (quiets_all) port::store_max(&state->rings[ring].quieted.word, ticket + 1);
+  if (quiets_all) port::store_max(&state->rings[ring % ring_count].quieted.word, ticket + 1);
   return {value, true};
 }
 
@@ -151,7 +152,7 @@ OXSHMEM_OUTLINE u64 request(State *state, u32 ring, Command command) {
 
 // Whether the ring may hold commands that are not complete.
 OXSHMEM_INLINE bool has_pending(State *state, u32 ring) {
-  RingState *counts = &state->rings[ring];
+  RingState *counts = &state->rings[ring % ring_count];
   u64 tickets = port::load(&counts->tickets.word);
   return port::load(&counts->quieted.word) < tickets;
 }

@@ -25,7 +25,7 @@ template <class Scope> OXSHMEM_INLINE bool fits_cells(const Team &team, size_t b
 OXSHMEM_OUTLINE u64 await_cell(State *state, u32 ring, u32 fast_polls, const Pair *at, u32 stamp, int pe) {
   Call call = Call(stamp % (1 << call_bits));
   Pair cell = {};
-  spin_until(state, fast_polls, {call, at, Cmp::Eq, stamp}, [&](u64 &seen) {
+  spin_until(state, fast_polls, {call, at, Cmp::Eq, stamp, ring}, [&](u64 &seen) {
     cell = port::load_pair(at), seen = cell.low >> 32;
     return seen >> call_bits == stamp >> call_bits && cell.high >> 32 == seen;
   });

@@ -59,6 +59,7 @@ OXSHMEM_INLINE bool lacks_atomics(State *state, int pe) { return state->places[p
 OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
                           u32 align = 1) {
   u64 who = u64(Grid{}.block() & 0xffffff) << 32 | u32(pe);
+  if (ring >> ring_bits) port::outlined(send)(state, ring, {Kind::Name, who, Block{}.rank(), 0, ring >> ring_bits});
   port::outlined(request)(state, ring, {Kind::Check, who, align << 16 | Block{}.rank(), u32(call), pointer, bytes});
 }
 

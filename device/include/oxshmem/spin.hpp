@@ -24,6 +24,7 @@ struct Awaited {
   const void *address;
   Cmp cmp;
   u64 wanted;
+  u32 ring = 0; // for the call's name
 };
 
 // How many polls a wait makes between visits to the slow path, which may read host memory. Each is a mask
@@ -78,7 +79,7 @@ OXSHMEM_INLINE bool spin_until(State *state, u32 fast_polls, Awaited awaited, Re
   for (u32 polls = 1; !(arrived = ready(seen)); ++polls) {
     port::spin();
     if (__builtin_expect(polls & fast_polls, 1)) continue;
-    u32 what = u32(awaited.call) | u32(awaited.cmp) << 8;
+    u32 what = u32(awaited.call) | u32(awaited.cmp) << 8 | awaited.ring >> ring_bits << 12;
     began = port::outlined(track_wait)(state, began, what, awaited.address, awaited.wanted, seen);
     port::outlined(serve_inbox)(state);
     if (limit != forever && port::nanoseconds() - (began & ~record_mask) >= limit) break;

@@ -27,8 +27,17 @@ struct Team {
   }
 };
 
-/// The team of all PEs.
-OXSHMEM_INLINE Team team_world(const Context &ctx) { return *static_cast<Team *>(ctx.state_->teams); }
+/// The team that the host has given this number. If there is none, it has no PEs, and a collective on it ends
+/// the job.
+OXSHMEM_INLINE Team team_at(const Context &ctx, int number) {
+  using namespace detail;
+  static_assert(sizeof(Team) == sizeof ctx.state_->team_table[0]);
+  void *entry = port::global(ctx.state_)->team_table[least(u32(number), team_numbers)];
+  return *static_cast<Team *>(__builtin_assume_aligned(entry, sizeof(Pair)));
+}
+
+/// The team of all PEs, whose number is 0.
+OXSHMEM_INLINE Team team_world(const Context &ctx) { return team_at(ctx, 0); }
 
 /// The number in `to` of PE `pe` of `from`, or -1 if either team lacks it.
 OXSHMEM_INLINE int translate_pe(const Team &from, int pe, const Team &to) {

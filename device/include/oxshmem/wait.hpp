@@ -43,7 +43,7 @@ OXSHMEM_INLINE bool await(const Context &ctx, Call call, const T *at, Cmp cmp, T
     seen = to_bits(word);
     return holds(word, cmp, value);
   };
-  return spin_until(ctx.state_, fast_polls(ctx), {call, at, cmp, to_bits(value)}, ready, limit);
+  return spin_until(ctx.state_, fast_polls(ctx), {call, at, cmp, to_bits(value), ctx.ring_}, ready, limit);
 }
 
 template <class T> OXSHMEM_INLINE T value_for(Exactly<T> value, size_t) { return value; }
@@ -77,7 +77,7 @@ OXSHMEM_INLINE size_t check_words(const Context &ctx, Call call, const T *words,
       return want != Want::Any && answer != 0;
     };
     u64 seen;
-    Awaited awaited{call, words + first, cmp, to_bits(value_for<T>(value, first))};
+    Awaited awaited{call, words + first, cmp, to_bits(value_for<T>(value, first)), ctx.ring_};
     if (call == Call::Wait)
       spin_until(ctx.state_, fast_polls(ctx), awaited, look);
     else if (!look(seen))

@@ -26,20 +26,29 @@ pub(super) struct Heap {
     agent: &'static HsaGpu,
     gpu: Gpu,
     pool: Pool,
-    /// This GPU, and every other that can reach its memory.
+    /// This GPU, and every other that can reach its memory; and the CPU, if it is to.
     agents: Vec<Agent>,
     vmem: Option<Vmem>,
     ipc_mode: IpcMode,
 }
 
 impl Heap {
-    pub fn new(rocm: &'static Rocm, agent: &'static HsaGpu, gpu: &Gpu) -> Result<Self> {
+    pub fn new(
+        rocm: &'static Rocm,
+        agent: &'static HsaGpu,
+        gpu: &Gpu,
+        cpu_access: bool,
+    ) -> Result<Self> {
         let (hsa, pool) = (&rocm.hsa, agent.heap_pool()?);
         let mut agents = vec![agent.agent];
         for other in hsa.gpus.iter().filter(|other| other.agent != agent.agent) {
             if hsa.reaches(other.agent, pool)? {
                 agents.push(other.agent);
             }
+        }
+        // It takes a large BAR, or a coherent link to the CPU.
+        if cpu_access && hsa.reaches(agent.cpu, pool)? {
+            agents.push(agent.cpu);
         }
         let vmem = rocm.virtual_heap.then(|| Vmem::new(hsa)).transpose()?;
         let ipc_mode = IpcMode::of_this_process(rocm.version);

@@ -78,8 +78,8 @@ impl Backend for Device {
         self.ordinal
     }
 
-    fn backing(&self, gpu: &Gpu) -> Result<Box<dyn Backing>> {
-        Ok(Box::new(backing::Heap::new(self.rocm, self.agent, gpu)?))
+    fn backing(&self, gpu: &Gpu, cpu_access: bool) -> Result<Box<dyn Backing>> {
+        Ok(Box::new(backing::Heap::new(self.rocm, self.agent, gpu, cpu_access)?))
     }
 
     fn alloc_coherent(&self, bytes: usize) -> Result<usize> {

@@ -222,8 +222,13 @@ impl BlockingCopier {
     /// HSA's own fill does not know virtual memory, so this uploads a start and keeps doubling it.
     ///
     /// # Safety
-    /// The range is valid GPU memory, and not empty.
+    /// The range is valid, and not empty.
     pub unsafe fn fill(&mut self, to: usize, byte: u8, bytes: usize) -> Result<()> {
+        if self.transfer.engines.owner(to)?.is_none() {
+            // SAFETY: the caller vouches for the range, which the CPU can store to.
+            unsafe { std::ptr::with_exposed_provenance_mut::<u8>(to).write_bytes(byte, bytes) };
+            return Ok(());
+        }
         let mut done = bytes.min(STAGING_BYTES);
         // SAFETY: the staging buffer is ours, and all else lies in the caller's range.
         unsafe {

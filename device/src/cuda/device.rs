@@ -76,7 +76,7 @@ impl Backend for Device {
         self.context
     }
 
-    fn backing(&self, gpu: &Gpu) -> Result<Box<dyn Backing>> {
+    fn backing(&self, gpu: &Gpu, _: bool) -> Result<Box<dyn Backing>> {
         Ok(Box::new(super::backing::VirtualMemory::new(self.cuda, gpu)?))
     }
 
@@ -190,6 +190,14 @@ impl Backend for Device {
             }
             functions.into_iter().try_for_each(|function| call!(cuda, load, function))
         }
+    }
+
+    unsafe fn library_module(&self, library: Raw) -> Result<Raw> {
+        let (cuda, mut module) = (self.cuda, 0);
+        let find = cuda.driver.library_module;
+        let find = find.ok_or_else(|| error!(Unavailable, "a CUlibrary needs CUDA 12 or later"))?;
+        // SAFETY: the caller vouches for the library, and the pointer is to a local.
+        unsafe { call!(cuda, find, &mut module, library) }.map(|()| module)
     }
 
     unsafe fn allow_shared(&self, function: Raw, bytes: u32) -> Result<()> {

@@ -130,6 +130,7 @@ symbols! {
         loading_mode = "cuModuleGetLoadingMode" (*mut c_int);
         function_count = "cuModuleGetFunctionCount" (*mut c_uint, Raw);
         functions = "cuModuleEnumerateFunctions" (*mut Raw, c_uint, Raw);
+        library_module = "cuLibraryGetModule" (*mut Raw, Raw);
         load_function = "cuFuncLoad" (Raw);
     }
 }

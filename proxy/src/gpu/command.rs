@@ -41,6 +41,14 @@ pub enum RingRequest {
         all: bool,
     },
     Check(AccessCheck),
+    /// The wrapper in which a thread, given by its block and rank, makes its next check.
+    Name {
+        thread: (u32, u32),
+        wrapper: u32,
+    },
+    Exit {
+        status: u8,
+    },
 }
 
 /// An access that a kernel's copy of the segment table does not cover, for the host to check.
@@ -102,6 +110,8 @@ impl RingCommand {
                 thread: (pe as u16).into(),
                 align: pe >> 16,
             }),
+            10 => RingRequest::Name { thread: ((at.0 >> 32) as u32, pe as u32), wrapper: a as u32 },
+            11 => RingRequest::Exit { status: detail },
             _ => return Err(malformed(words)),
         };
         Ok(Self { request, at, pe, cell, fence_first: first >> 62 & 1 == 1 })

@@ -17,36 +17,11 @@ pub const STAGING_CELLS: usize = 256;
 pub const STAGING_CELL_BYTES: usize = 32 << 10;
 pub const INBOX_SLOTS: usize = 16384;
 pub const WAIT_RECORDS: usize = 64;
+/// How many numbers there are for the teams of kernels.
+pub const TEAM_NUMBERS: usize = 4096;
 
-/// The names of `Call`, from number 1.
-const CALLS: [&str; 22] = [
-    "put",
-    "get",
-    "atomic",
-    "signal",
-    "signal_wait_until",
-    "wait_until",
-    "test",
-    "fence",
-    "quiet",
-    "ptr",
-    "set_lock",
-    "clear_lock",
-    "sync",
-    "barrier",
-    "broadcast",
-    "collect",
-    "alltoall",
-    "reduce",
-    "reduce_scatter",
-    "scan",
-    "a wait for the proxy",
-    "fcollect in place",
-];
-
-pub fn call_name(code: u8) -> &'static str {
-    CALLS.get(usize::from(code).wrapping_sub(1)).unwrap_or(&"an unknown call")
-}
+/// The bytes of an `oxshmem::Team`.
+pub type TeamEntry = [u64; 8];
 
 /// What a kernel takes by value, as `oxshmem::Context`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -66,6 +41,15 @@ pub struct Context {
     pub(super) backed: usize,
     pub(super) stride: isize,
     pub(super) state: usize,
+}
+
+impl Context {
+    /// As `Context::named` in the device header.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn named(self, name: u32) -> Self {
+        Self { ring: name * RINGS as u32 + self.ring % RINGS as u32, ..self }
+    }
 }
 
 pub type Pair = [AtomicU64; 2];
@@ -156,6 +140,7 @@ pub struct State {
     replies: (Line, [u32; REPLY_CELLS]),
     staging: (Line, [u32; STAGING_CELLS]),
     waits: [u32; WAIT_RECORDS],
+    pub team_table: [TeamEntry; TEAM_NUMBERS + 1],
 }
 
 #[cfg(test)]
@@ -170,7 +155,7 @@ mod tests {
     fn the_header_has_the_same_layout() {
         let mut facts = vec![
             ("abi_version".to_owned(), ABI_VERSION as usize),
-            ("size_t(Call::CollectInPlace)".to_owned(), CALLS.len()),
+            ("size_t(Call::CollectInPlace)".to_owned(), crate::gpu::names::CALLS.len()),
             ("sizeof(Ring::heads)".to_owned(), offset_of!(Ring, tails)),
         ];
         macro_rules! agree {
@@ -186,7 +171,7 @@ mod tests {
         agree!(Context "_": version ring pe pes first_fast fast_pes remote helped checked segment heap backed stride state);
         agree!(Pinned "": status consumed replies staged inbox comparands drained);
         agree!(Pinned "": drains_ended help_wanted helpers_ended waits fetched rings staging);
-        agree!(State "": teams segment_count segments failed inbox shared_copy rings waits);
+        agree!(State "": teams segment_count segments failed inbox shared_copy rings waits team_table);
         agree!(Segment "": local backed bases);
         agree!(WaitRecord "": what address wanted seen block thread nanoseconds);
         let mut source = "#define OXSHMEM_PORT_HPP\n#define OXSHMEM_INLINE\n#define __constant__\n\

@@ -3,7 +3,7 @@
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Error, error};
 
-use super::layout::call_name;
+use super::names::call_name;
 
 /// The overlaps that collectives take in kernels and on streams, as advice after a refusal.
 pub const IN_PLACE_RULE: &str = "give buffers that lie apart, or work in place on every member: \
@@ -27,7 +27,10 @@ pub fn explain(code: i32, given: usize, limit: usize) -> Error {
         format!("dest starts {} bytes {side} source", given.cast_signed().unsigned_abs())
     };
     match code as u8 {
-        0 => error!(InvalidArgument, "this PE is not in the team; pass one that the host made"),
+        0 => error!(
+            InvalidArgument,
+            "this PE is not in the team; pass one that the host made and has not destroyed"
+        ),
         1 => error!(InvalidPe, "the root is {}, but the team has {limit} PEs", given.cast_signed()),
         2 => error!(OutOfBounds, "at least {given} elements arrive, but dest has room for {limit}"),
         3 => error!(OutOfBounds, "the counts come to at least {given}, but source has {limit}"),

@@ -1,6 +1,7 @@
 //! Reads the commands that kernels write into rings, submits them to the engine, and writes each
 //! reply into the cell of pinned memory that its command names.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
@@ -22,6 +23,9 @@ const EXPECT_MORE_FOR: Duration = Duration::from_millis(20);
 /// How soon after a reply the next command comes, from a kernel that waited only for that reply.
 const NEXT_COMMAND: Duration = Duration::from_micros(6);
 
+/// Ends the job and this process with a status, for a kernel's `global_exit`.
+pub type Exit = Box<dyn Fn(u8) + Send + Sync>;
+
 /// A reply to write once its ticket is done.
 struct PendingReply {
     ticket: Ticket,
@@ -34,6 +38,9 @@ struct PendingReply {
 pub struct RingReader {
     shared: Arc<GpuShared>,
     helpers: Option<Helpers>,
+    exit: Exit,
+    /// By block and thread, the wrappers that threads have named for their next checks.
+    wrappers: HashMap<(u32, u32), u32>,
     /// For each ring, the sequence number of the next command to read.
     next: [u64; RINGS],
     pending: Vec<PendingReply>,
@@ -48,12 +55,14 @@ pub struct RingReader {
 }
 
 impl RingReader {
-    pub fn new(shared: Arc<GpuShared>, helpers: Option<Helpers>) -> Self {
+    pub fn new(shared: Arc<GpuShared>, helpers: Option<Helpers>, exit: Exit) -> Self {
         let values = Box::new([0; REPLY_CELLS]);
         let (next, pending) = ([0; RINGS], Vec::new());
         Self {
             shared,
             helpers,
+            exit,
+            wrappers: HashMap::new(),
             next,
             pending,
             values,
@@ -146,7 +155,16 @@ impl RingReader {
                 Some(engine.quiet(Some(context), Some(&[pe][..]).filter(|_| !all))?)
             }
             RingRequest::Check(access) => {
-                shared.table.check_access(access)?;
+                let wrapper = self.wrappers.remove(&(access.block, access.thread));
+                shared.table.check_access(access, wrapper.unwrap_or(0))?;
+                Some(Ticket::DONE)
+            }
+            RingRequest::Name { thread, wrapper } => {
+                self.wrappers.insert(thread, wrapper);
+                Some(Ticket::DONE)
+            }
+            RingRequest::Exit { status } => {
+                (self.exit)(status);
                 Some(Ticket::DONE)
             }
         };

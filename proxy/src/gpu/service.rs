@@ -11,8 +11,8 @@ use oxshmem_device::{Global, Gpu};
 
 use super::helpers::Helpers;
 use super::inbox::DeviceMemory;
-use super::layout::{ABI_VERSION, Context, Pinned, RINGS, State};
-use super::ring_reader::RingReader;
+use super::layout::{ABI_VERSION, Context, Pinned, RINGS, State, TeamEntry};
+use super::ring_reader::{Exit, RingReader};
 use super::shared::{GpuShared, context};
 use super::table::{Checker, DeviceTable};
 use super::waits::KernelWait;
@@ -36,6 +36,7 @@ impl Service {
         me: usize,
         helpers: Option<u16>,
         checker: Option<Checker>,
+        exit: Exit,
     ) -> Result<Self> {
         let pinned = gpu.alloc_pinned(size_of::<Pinned>())?;
         let blocks = helpers.unwrap_or(gpu.info().multiprocessors as u16);
@@ -44,7 +45,11 @@ impl Service {
         proxy.attach_gpu(Box::new(DeviceMemory::new(gpu, shared.clone())?))?;
         (0..RINGS).for_each(|ring| proxy.relax(context(ring)));
         let helpers = (blocks > 0).then(|| Helpers::new(gpu, shared.clone(), blocks.into()));
-        proxy.attach_source(Box::new(RingReader::new(shared.clone(), helpers.transpose()?)))?;
+        proxy.attach_source(Box::new(RingReader::new(
+            shared.clone(),
+            helpers.transpose()?,
+            exit,
+        )))?;
         Ok(Self { shared, quieted: Default::default() })
     }
 
@@ -76,7 +81,12 @@ impl Service {
         }
     }
 
-    /// Sets the pointer that kernels find in `State::teams`.
+    /// Sets the team that kernels find under `number`, which is below `TEAM_NUMBERS`.
+    pub fn set_team(&self, number: usize, team: TeamEntry) -> Result<()> {
+        self.shared.table.write(offset_of!(State, team_table) + number * size_of_val(&team), team)
+    }
+
+    /// Sets the pointer in `State::teams`, through which kernels of older headers find the world.
     pub fn set_teams(&self, address: usize) -> Result<()> {
         self.shared.table.write(offset_of!(State, teams), address)
     }

@@ -14,9 +14,8 @@ use oxshmem_device::{DeviceProxy, Global, Gpu, Placement};
 use parking_lot::Mutex;
 
 use super::command::AccessCheck;
-use super::layout::{
-    ABI_VERSION, Context, RINGS, RingState, Segment, State, StateHeader, call_name,
-};
+use super::layout::{ABI_VERSION, Context, RINGS, RingState, Segment, State, StateHeader};
+use super::names::written_name;
 use crate::protocol::Local;
 
 /// For checked mode: fails unless this many bytes at this address lie in one live allocation. It is
@@ -201,11 +200,12 @@ impl DeviceTable {
         own.map(Local::gpu).ok_or_else(|| error!(OutOfBounds, "{at} is not in this PE's GPU heap"))
     }
 
-    /// Fails if the access is wrong. Otherwise the GPU's table covers it on return.
+    /// Fails if the access is wrong. Otherwise the GPU's table covers it on return. `wrapper` is
+    /// the number of the call that the user wrote, or 0.
     #[cold]
-    pub fn check_access(&self, access: AccessCheck) -> Result<()> {
+    pub fn check_access(&self, access: AccessCheck, wrapper: u32) -> Result<()> {
         let AccessCheck { call, pointer, len, align, pe, block, thread } = access;
-        let (call, pes) = (call_name(call), self.context.pes);
+        let (call, pes) = (written_name(wrapper, call), self.context.pes);
         let check = || {
             if align == 0 {
                 return Err(super::refusal::explain(pe, pointer, len));

@@ -9,7 +9,7 @@ use crate::{Ctx, Memory, Sink, Source, View};
 /// The shape of a strided transfer, in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Strides {
-    count: usize,
+    pub(crate) count: usize,
     block: usize,
     dest: usize,
     source: usize,
@@ -29,7 +29,11 @@ impl Strides {
     }
 
     /// The size of a block and the two strides in bytes, if buffers of these lengths hold every block.
-    fn bytes<T>(self, dest_len: usize, source_len: usize) -> Result<(usize, [isize; 2])> {
+    pub(crate) fn bytes<T>(
+        self,
+        dest_len: usize,
+        source_len: usize,
+    ) -> Result<(usize, [isize; 2])> {
         let Self { count, block, dest, source } = self;
         if count > 1 && dest < block {
             return Err(error!(

@@ -6,7 +6,10 @@ use oxshmem_device::{Function, Gpu, kernels};
 /// Our kernels. They are loaded with the GPU, since loading later could wait for one that waits.
 pub(crate) struct Kernels {
     pub transfer: Function,
+    pub store: Function,
+    pub strided: Function,
     pub wait: Function,
+    pub wait_all: Function,
     pub quiet: Function,
     pub sync: Function,
     pub gather: Function,
@@ -22,7 +25,10 @@ impl Kernels {
         let module = gpu.load(&kernels::STREAM)?;
         Ok(Self {
             transfer: module.function("oxshmem_transfer")?,
+            store: module.function("oxshmem_store")?,
+            strided: module.function("oxshmem_strided")?,
             wait: module.function("oxshmem_wait")?,
+            wait_all: module.function("oxshmem_wait_all")?,
             quiet: module.function("oxshmem_quiet")?,
             sync: module.function("oxshmem_sync")?,
             gather: module.function("oxshmem_gather")?,

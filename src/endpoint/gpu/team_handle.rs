@@ -64,9 +64,19 @@ impl ScratchLayout {
         let plan = members + size_of::<i32>() * pes;
         Self { staging, members, plan, bytes: plan + size_of::<u32>() * levels::most_words(pes) }
     }
+
+    /// How far apart the scratch of two teams lies in a pool.
+    pub fn pitch(&self) -> usize {
+        self.bytes.next_multiple_of(CELLS_AT)
+    }
 }
 
 impl TeamHandle {
+    /// How many PEs the team has.
+    pub fn pes(&self) -> usize {
+        self.size as usize
+    }
+
     /// Fills in the zeroed scratch at `base`, for this PE as one of `members`.
     pub(crate) fn initialize(
         placement: &Placement,
@@ -116,6 +126,7 @@ impl TeamHandle {
     ) -> Result<Self> {
         let members = Vec::from_iter(0..placement.pes() as i32);
         let handle = Self::initialize(placement, gpu, (base, layout), &members)?;
+        service.set_team(0, bytemuck::cast(handle))?;
         service.set_teams(base + HANDLE_AT).map(|()| handle)
     }
 }

@@ -1,13 +1,13 @@
-//! Put, get, signal, wait and quiet on a stream.
+//! Put, get, signal and quiet on a stream.
 
 use bytemuck::Pod;
-use oxshmem_core::{Result, error};
+use oxshmem_core::Result;
 
-use super::ONE_WAVE;
 use crate::api::memory::sealed::Source;
+use crate::gpu::queue::{Data, Signal, SignalUpdate};
 use crate::gpu::{Buffer, Stream};
 use crate::rma::Place;
-use crate::{Array, Cmp, Device, Memory, View, Word};
+use crate::{Array, Device, Memory, Strides, View, Word};
 
 /// The local side of a stream's put or get: a [`Buffer`], or this PE's copy of GPU heap memory.
 pub trait OnGpu<T>: Source<T> + sealed::OfJob {}
@@ -40,35 +40,6 @@ impl<T> sealed::OfJob for View<'_, T, Device> {
     }
 }
 
-/// The two ends of a transfer.
-#[derive(Clone, Copy, Default)]
-struct Data {
-    remote: usize,
-    local: usize,
-    bytes: usize,
-    puts: bool,
-}
-
-/// As in `signal.hpp`.
-#[derive(Clone, Copy, Default)]
-#[repr(u8)]
-enum Signal {
-    #[default]
-    Set,
-    Add,
-}
-
-/// An update of a signal; of none, if `word` is 0.
-#[derive(Clone, Copy, Default)]
-struct SignalUpdate {
-    word: usize,
-    value: u64,
-    how: Signal,
-}
-
-/// Up to this size, one block does a put and its signal sooner than two kernels would.
-const ONE_BLOCK_BYTES: usize = 128 << 10;
-
 impl Stream<'_> {
     /// Queues a put of `source` to `dest` on `pe`. Later work on the stream may change `source`; the
     /// data has arrived after a [`quiet`](Self::quiet), a barrier or a `synchronize`. The two sides of
@@ -90,6 +61,29 @@ impl Stream<'_> {
         pe: usize,
     ) -> Result<()> {
         self.transfer(self.data(source.into(), dest, false)?, SignalUpdate::default(), pe)
+    }
+
+    /// Queues a put of evenly spaced parts of `source` to `dest` on `pe`. The gaps stay as they are.
+    /// If parts of the two sides overlap, the job ends.
+    pub fn put_strided<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl Into<View<'a, T, M>>,
+        source: impl OnGpu<T>,
+        strides: Strides,
+        pe: usize,
+    ) -> Result<()> {
+        self.strided(dest.into(), source, (strides, true), pe)
+    }
+
+    /// Like [`put_strided`](Self::put_strided), for a get.
+    pub fn get_strided<'a, T: Pod, M: Memory>(
+        &self,
+        dest: impl OnGpu<T>,
+        source: impl Into<View<'a, T, M>>,
+        strides: Strides,
+        pe: usize,
+    ) -> Result<()> {
+        self.strided(source.into(), dest, (strides, false), pe)
     }
 
     /// Queues a put, and then the setting of `signal` on the same PE to `value`.
@@ -144,22 +138,9 @@ impl Stream<'_> {
         self.transfer(Data::default(), self.update(signal.into(), value, Signal::Add)?, pe)
     }
 
-    /// Holds the stream until this PE's copy of `signal` compares so with `value`.
-    pub fn wait_until<'a, S: Memory>(
-        &self,
-        signal: impl Into<Word<'a, u64, S>>,
-        cmp: Cmp,
-        value: u64,
-    ) -> Result<()> {
-        let word = self.update(signal.into(), value, Signal::Set)?.word;
-        // SAFETY: these are the kernel's arguments, and the word is in a heap.
-        unsafe { self.queue(&self.kernels().wait, ONE_WAVE, &[&word, &(cmp as u8), &value]) }
-    }
-
     /// Holds the stream until its earlier operations, and those of its earlier kernels, are complete.
     pub fn quiet(&self) -> Result<()> {
-        // SAFETY: the kernel takes only the context.
-        unsafe { self.queue(&self.kernels().quiet, ONE_WAVE, &[]) }
+        self.queue(|queue| queue.quiet())
     }
 
     /// Refuses a handle of another job.
@@ -197,31 +178,27 @@ impl Stream<'_> {
     }
 
     fn transfer(&self, data: Data, update: SignalUpdate, pe: usize) -> Result<()> {
-        let (Data { remote, local, bytes, puts }, SignalUpdate { word, value, how }) =
-            (data, update);
-        let pes = self.rt.pes();
-        if pe >= pes {
-            return Err(error!(InvalidPe, "there is no PE {pe} in a job of {pes}"));
-        }
-        if word != 0 && bytes > ONE_BLOCK_BYTES {
-            self.transfer(data, SignalUpdate::default(), pe)?;
-            return self.transfer(Data::default(), update, pe);
-        }
-        let grid = match word {
-            0 => self.spread(bytes, 64),
-            _ => oxshmem_device::Grid::new(
-                1,
-                bytes.div_ceil(16).next_multiple_of(32).clamp(32, 512) as u32,
-            ),
+        // SAFETY: the ranges were made from live handles of equal lengths.
+        self.queue(|queue| unsafe { queue.transfer(data, update, pe) })
+    }
+
+    fn strided<T: Pod, M: Memory>(
+        &self,
+        remote: View<'_, T, M>,
+        local: impl OnGpu<T>,
+        (strides, puts): (Strides, bool),
+        pe: usize,
+    ) -> Result<()> {
+        self.check_owns(remote.place).and(local.check_job(self))?;
+        let (local, len) = local.source();
+        let (bytes, steps) = match puts {
+            true => strides.bytes::<T>(remote.len(), len)?,
+            false => {
+                strides.bytes::<T>(len, remote.len()).map(|(bytes, [a, b])| (bytes, [b, a]))?
+            }
         };
-        let pe = pe as i32;
-        // SAFETY: these are the kernel's arguments, made from live handles of equal lengths.
-        unsafe {
-            self.queue(
-                &self.kernels().transfer,
-                grid,
-                &[&remote, &local, &bytes, &pe, &puts, &word, &value, &how],
-            )
-        }
+        let data = Data { remote: remote.as_ptr().addr(), local: local.ptr.addr(), bytes, puts };
+        // SAFETY: every block lies in its handle's range.
+        self.queue(|queue| unsafe { queue.strided(data, steps, strides.count, pe) })
     }
 }

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use oxshmem_core::{Result, error};
+use oxshmem_proxy::gpu::IN_PLACE_RULE;
 
 use super::OnGpu;
-use super::collectives::{addresses, one_block, overlap};
 use crate::api::ctx::extent;
 use crate::collectives::Element;
+use crate::gpu::queue::{one_block, overlap};
 use crate::gpu::{Stream, Team};
 use crate::{Memory, View};
 
@@ -21,6 +22,12 @@ struct VaryingArgs([usize; 7], Element);
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct StridedArgs([usize; 6], Element);
+
+/// The addresses of this PE's copy of `view`.
+fn addresses<T: Pod, M: Memory>(view: View<'_, T, M>) -> Range<usize> {
+    let start = view.as_ptr().addr();
+    start..start + view.len() * size_of::<T>()
+}
 
 impl Stream<'_> {
     /// Joins the members' `source` in `dest`, in the team's order. The sources may differ in length.
@@ -97,7 +104,24 @@ impl Stream<'_> {
         );
         let block = one_block(all.saturating_mul(8));
         // SAFETY: these are the kernel's arguments, and both ranges hold their last element.
-        unsafe { self.queue(&self.kernels().gather_strided, block, &[&team.handle, &args]) }
+        self.queue(|queue| unsafe {
+            queue.launch(&queue.kernels().gather_strided, block, &[&team.handle, &args])
+        })
+    }
+
+    /// Checks that all is of this job, and that the ranges are apart unless they are `in_place`.
+    fn check_ranges<T: Pod, M: Memory>(
+        &self,
+        team: &Team<'_>,
+        dest: View<'_, T, M>,
+        source: View<'_, T, M>,
+        in_place: bool,
+    ) -> Result<()> {
+        self.check_owns_all(team, dest, source)?;
+        if overlap(&addresses(dest), &addresses(source)) && !in_place {
+            return Err(error!(InvalidArgument, "dest and source overlap; {IN_PLACE_RULE}"));
+        }
+        Ok(())
     }
 
     /// The address of a list of counts, which must have `len` of them, and lie outside `buffers`.
@@ -139,6 +163,8 @@ impl Stream<'_> {
         let block = one_block(dest.len() * size);
         // SAFETY: these are the kernel's arguments. It checks the counts against both lengths, and
         // every other list has the length that it needs.
-        unsafe { self.queue(&self.kernels().gather_varying, block, &[&team.handle, &args, &total]) }
+        self.queue(|queue| unsafe {
+            queue.launch(&queue.kernels().gather_varying, block, &[&team.handle, &args, &total])
+        })
     }
 }

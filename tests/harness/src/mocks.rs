@@ -9,6 +9,7 @@
 //! | `MOCK_NO_ATOMICS` | GPUs with no atomics to or from any other; a kernel that tries one aborts |
 //! | `MOCK_UNREACHABLE` | GPUs with no peer access to or from any other |
 //! | `MOCK_PCIE` | AMD GPUs whose peers lie across PCIe, not XGMI |
+//! | `MOCK_BAR` | `small` if the CPU can get no access to an AMD GPU's memory; `used` if it needs that to each heap chunk |
 //! | `MOCK_FULL` | if set, any kernel fills an AMD GPU, so that a copy by a kernel waits for it |
 //! | `MOCK_STUCK_COPY` | HSA's copies of this many bytes never finish |
 //! | `MOCK_POOLS` | a GPU's most coherent pool: `extended` (the default), `fine` or `coarse` |

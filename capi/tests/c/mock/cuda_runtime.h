@@ -1,4 +1,5 @@
 // As much of CUDA's runtime as choosing a GPU needs, over the mock of either vendor.
+#pragma once
 #include <dlfcn.h>
 
 #include <cstdint>

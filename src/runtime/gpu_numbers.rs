@@ -1,0 +1,142 @@
+//! The numbers by which kernels and streams find teams.
+//!
+//! Only a team's members take part in giving it a number, so they cannot allocate its scratch from the
+//! heap. Instead the whole job sets a pool aside, with scratch for each number. A number can be given
+//! before that, even before the GPU is chosen, and works in kernels once the pool is there.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use oxshmem_core::settings::{number, read};
+use oxshmem_core::{Result, error};
+use oxshmem_proxy::gpu::TEAM_NUMBERS;
+use parking_lot::Mutex;
+
+use crate::collectives::{CallKind, Group, Tag};
+use crate::endpoint::Endpoint;
+use crate::endpoint::gpu::team_handle::TeamHandle;
+
+/// The numbers that are given only to those who ask for them. 0 is the world's.
+pub const FIXED_NUMBERS: Range<usize> = 1..16;
+const DEFAULT_TEAMS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct TeamNumbers(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// Where the scratch of number 1 lies, with that of the others after it.
+    pool: Option<usize>,
+    taken: BTreeMap<usize, Entry>,
+}
+
+struct Entry {
+    members: Vec<i32>,
+    /// What kernels have been given, once there is a pool.
+    handle: Option<TeamHandle>,
+}
+
+/// The first number that no team can have.
+pub(crate) fn end_of_numbers(ep: &Endpoint) -> Result<usize> {
+    let mut teams = ep.settings.gpu_teams;
+    for name in ["NVSHMEM_MAX_TEAMS", "ROCSHMEM_MAX_NUM_TEAMS"] {
+        teams = teams.or(read(name, number)?);
+    }
+    Ok(FIXED_NUMBERS.end.saturating_add(teams.unwrap_or(DEFAULT_TEAMS)).min(TEAM_NUMBERS))
+}
+
+impl Table {
+    /// Clears the scratch of `number` and shows the team to kernels, if there is a pool.
+    fn publish(&mut self, ep: &Endpoint, number: usize) -> Result<()> {
+        let (Some(pool), Some(entry)) = (self.pool, self.taken.get_mut(&number)) else {
+            return Ok(());
+        };
+        let gpu = ep.opened_gpu();
+        let (base, layout) = (pool + (number - 1) * gpu.team_layout.pitch(), gpu.team_layout);
+        // SAFETY: the pool has this scratch, which no other team uses.
+        unsafe { gpu.device.fill(base, 0, layout.bytes) }?;
+        let handle =
+            TeamHandle::initialize(&ep.placement, &gpu.device, (base, layout), &entry.members)?;
+        entry.handle = Some(handle);
+        gpu.service.set_team(number, bytemuck::cast(handle))
+    }
+}
+
+impl TeamNumbers {
+    pub fn has_pool(&self) -> bool {
+        self.0.lock().pool.is_some()
+    }
+
+    /// Takes over the pool at `address`, and shows kernels the teams that have numbers already.
+    pub fn set_pool(&self, ep: &Endpoint, address: usize) -> Result<()> {
+        let table = &mut *self.0.lock();
+        table.pool = Some(address);
+        let numbers = Vec::from_iter(table.taken.keys().copied());
+        numbers.into_iter().try_for_each(|number| table.publish(ep, number))
+    }
+
+    /// Collective over `group`: gives it the number `wanted`, or else the lowest after
+    /// [`FIXED_NUMBERS`] that is free on all its members.
+    #[track_caller]
+    pub fn take(&self, group: &Group<'_>, wanted: Option<usize>) -> Result<usize> {
+        let _held = group.hold()?;
+        let (ep, end) = (group.ep, group.check(end_of_numbers(group.ep))?);
+        let tag = Tag::new(CallKind::NumberTeam, wanted.unwrap_or(0) as u64, 0);
+        let mut range = wanted.map_or(FIXED_NUMBERS.end..end, |wanted| wanted..wanted + 1);
+        // Each member holds its lowest free number while they compare, since another thread may be
+        // looking for one too.
+        let number = loop {
+            let held = self.claim(group, range.clone());
+            let all = group.min_max(tag, held.map_or(u64::MAX, |number| number as u64));
+            match (held, all.as_ref()) {
+                (Some(number), Ok(all)) if all.least == all.most => break number,
+                _ => _ = held.map(|number| self.0.lock().taken.remove(&number)),
+            }
+            range.start = all?.most as usize;
+            match wanted {
+                Some(wanted) => {
+                    return Err(error!(InvalidArgument, "another team has the number {wanted}"));
+                }
+                None if range.is_empty() => {
+                    return Err(error!(
+                        Limit,
+                        "none of the {} numbers for teams is free on all PEs of this one: destroy \
+                         a team, or raise OXSHMEM_GPU_TEAMS",
+                        end - FIXED_NUMBERS.end
+                    ));
+                }
+                None => {}
+            }
+        };
+        // No member's kernels may write to another's scratch before that is clear.
+        let published = self.0.lock().publish(ep, number);
+        group.agree(tag, published).map(|()| number).inspect_err(|_| self.release(ep, number))
+    }
+
+    fn claim(&self, group: &Group<'_>, mut range: Range<usize>) -> Option<usize> {
+        let taken = &mut self.0.lock().taken;
+        let number = range.find(|number| !taken.contains_key(number))?;
+        let members = group.members().iter().map(|pe| pe as i32).collect();
+        taken.insert(number, Entry { members, handle: None });
+        Some(number)
+    }
+
+    /// Frees a number on this PE, whose kernels no longer use it.
+    pub fn release(&self, ep: &Endpoint, number: usize) {
+        let table = &mut *self.0.lock();
+        let shown = table.taken.remove(&number).is_some_and(|entry| entry.handle.is_some());
+        if shown && !ep.has_ended() {
+            // If the GPU has failed, its next call says so.
+            _ = ep.opened_gpu().service.set_team(number, Zeroable::zeroed());
+        }
+    }
+
+    /// The team that kernels find under `number`.
+    pub fn handle(&self, ep: &Endpoint, number: usize) -> Option<TeamHandle> {
+        match number {
+            0 => ep.gpu().map(|gpu| gpu.world_team),
+            _ => self.0.lock().taken.get(&number)?.handle,
+        }
+    }
+}
