@@ -13,7 +13,7 @@ use super::{Argument, Gpu};
 use crate::api::array::Allocation;
 use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::gpu::RawGpu;
-use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
+use crate::endpoint::gpu::team_handle::TeamHandle;
 use crate::runtime::Runtime;
 use crate::runtime::gpu_numbers::end_of_numbers;
 
@@ -54,10 +54,9 @@ pub fn enable_team_numbers(rt: &Arc<Runtime>) -> Result<()> {
     }
     let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
     let bytes = (world.check(end_of_numbers(rt))? - 1) * layout.pitch();
-    // A program that limits the heap has not counted on this, or on the world's scratch.
-    heap.exempt.store(bytes + ScratchLayout::new(rt.pes(), false).bytes, Relaxed);
+    heap.exempt.fetch_add(bytes, Relaxed);
     let pool = heap.alloc(&world, bytes, 1, false).map_err(|error| {
-        heap.exempt.store(0, Relaxed);
+        heap.exempt.fetch_sub(bytes, Relaxed);
         error.context("setting scratch aside for teams (OXSHMEM_GPU_TEAMS says for how many)")
     })?;
     let published = rt.team_numbers.set_pool(rt, rt.local_address(pool));

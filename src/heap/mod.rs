@@ -85,7 +85,7 @@ pub struct RawHeap {
     dropped: Mutex<Vec<Addr>>,
     backing: Box<dyn Backing>,
     limit: Option<HeapLimit>,
-    /// Bytes of the library's own, which do not count against the limit.
+    /// Bytes of the library's own, which a program that sets a limit has not counted on.
     pub(crate) exempt: AtomicUsize,
 }
 

@@ -2,6 +2,7 @@
 //! PE's GPU, and waiting for the work on it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use oxshmem_core::backing::Backing;
@@ -85,6 +86,7 @@ impl Runtime {
         // The first allocation fills in the segment table, which the service below copies to the
         // GPU. So the routes are not known yet.
         let layout = ScratchLayout::new(self.pes(), false);
+        heap.exempt.fetch_add(layout.bytes, Relaxed);
         let scratch =
             (self.local_address(heap.alloc(&self.world(), layout.bytes, 1, true)?), layout);
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());

@@ -6,8 +6,10 @@
 
 static __global__ void greet(long *box) {
     const oxshmem::Context &ctx = oxshmem::default_context();
-    oxshmem::p(ctx, box, 100 + ctx.my_pe(), (ctx.my_pe() + 1) % ctx.n_pes());
+    oxshmem::p(ctx.context(5), box, 100 + ctx.my_pe(), (ctx.my_pe() + 1) % ctx.n_pes());
+    oxshmem::fence_all(ctx);
     oxshmem::quiet_all(ctx);
+    if (oxshmem::detail::has_pending(ctx.state_, 5)) oxshmem::port::trap();
 }
 
 extern "C" void GREET(long *box) { run(greet, 1, box); }

@@ -39,7 +39,13 @@ fn build(name: &str, compiler: impl Fn() -> Command, shared: &[&str], more: &[&s
 static EMULATED: LazyLock<Built> = LazyLock::new(|| {
     let compiler = || {
         let mut command = Command::new(PREFIX.join("bin/oshc++"));
-        command.args(["-std=c++17", "-pthread", "-DOXSHMEM_STATIC_CONTEXT", "-DEMULATED_WAVE=64"]);
+        command.args([
+            "-std=c++17",
+            "-O1",
+            "-pthread",
+            "-DOXSHMEM_STATIC_CONTEXT",
+            "-DEMULATED_WAVE=64",
+        ]);
         command.args(["-include", "../../../tests/gpu/emulation/port.hpp"]);
         command.args(["-include", "mock/cuda_runtime.h", "-x", "c++"]);
         command
@@ -92,7 +98,9 @@ fn the_gpu_is_chosen_after_the_start(card: Card) {
 
 fn kernels_find_their_state_in_every_source(card: Card) {
     let case = "kernels_find_their_state";
-    assert_passed(&run(card, Launch::mapped(2), case), 2);
+    Launch::routes(2, MPI)
+        .into_iter()
+        .for_each(|launch| assert_passed(&run(card, launch, case), 2));
     if card == Card::Real {
         assert_passed(&run_built(card, &with_nvcc(true), Launch::mapped(2), case), 2);
     }

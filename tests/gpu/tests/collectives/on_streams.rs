@@ -1,7 +1,7 @@
 //! Operations that are queued on streams, and replayed from graphs.
 
 use oxshmem::gpu::{Gpu, Stream, Team};
-use oxshmem::{Cmp, Device, ErrorKind, Heap, Memory, Op, Result, View, bf16, f16};
+use oxshmem::{Cmp, Device, ErrorKind, Heap, Memory, Op, Result, Strides, View, bf16, f16};
 use oxshmem_gpu_tests::{Card, gpu_tests};
 
 use crate::model::{Case, Element, KINDS, Kind, List, Script};
@@ -14,6 +14,7 @@ gpu_tests! {
     transfers_to_oneself_may_overlap,
     every_type_and_operation,
     a_ring_of_puts_gets_and_signals,
+    strided_transfers_and_waits_on_several_words,
     bad_arguments_queue_nothing,
 }
 
@@ -200,6 +201,35 @@ fn a_ring_of_puts_gets_and_signals(card: Card) {
     });
 }
 
+fn strided_transfers_and_waits_on_several_words(card: Card) {
+    in_jobs(card, BOTH_ROUTES, |world, gpu| {
+        let (stream, left, right) = (gpu.stream()?, world.ring(-1), world.ring(1));
+        let values = |pe: usize| Vec::from_iter((0..4000).map(|at| (pe * 4000 + at) as u16));
+        let (own, arrived) = (gpu.buffer_from(&values(world.pe()))?, gpu.atomics::<u64>(2)?);
+        // Blocks of 2, 4, 8 and 16 bytes, and long ones.
+        for (round, block) in (1..).zip([1, 2, 4, 8, 100]) {
+            let (inbox, back, count) =
+                (gpu.alloc::<u16>(6000)?, gpu.buffer::<u16>(2000)?, 2000 / block);
+            let strides =
+                |dest, source| Strides::new(count, dest * block, source * block).blocks_of(block);
+            let wanted = gpu.buffer_from(&[round, 2 * round])?;
+            stream.put_strided(&inbox, &own, strides(3, 2), right)?;
+            stream.signal_add(arrived.at(1), 2, right)?;
+            stream.signal_add(arrived.at(0), 1, right)?;
+            stream.wait_until_each(&arrived, Cmp::Ge, &wanted)?;
+            stream.wait_until_all(&arrived, Cmp::Ge, round)?;
+            stream.get_strided(&back, &inbox, strides(1, 3), world.pe())?;
+            stream.synchronize()?;
+            let sent = values(left);
+            let blocks = || sent.chunks(block).step_by(2);
+            assert_eq!(back.to_vec()?, blocks().collect::<Vec<_>>().concat());
+            let spaced = blocks().flat_map(|data| [data, &vec![0; 2 * block]].concat());
+            assert_eq!(inbox.to_vec()?, Vec::from_iter(spaced));
+        }
+        Ok(())
+    });
+}
+
 fn bad_arguments_queue_nothing(card: Card) {
     in_jobs(card, &[(2, 2)], |_, gpu| {
         let (stream, team, data) = (gpu.stream()?, gpu.world_team(), gpu.alloc::<f32>(16)?);
@@ -228,6 +258,7 @@ fn bad_arguments_queue_nothing(card: Card) {
                 ErrorKind::InvalidArgument,
                 "received overlaps",
             ),
+            (stream.put_strided(a, b, Strides::new(3, 2, 1), 1), ErrorKind::OutOfBounds, "need 5"),
             (stream.put(a, b, 2), ErrorKind::InvalidPe, "no PE 2"),
             (stream.get(a, data.view(4..), 1), ErrorKind::OutOfBounds, "4 elements"),
             (stream.broadcast(&team, a, b, 2), ErrorKind::InvalidPe, "the root is 2"),

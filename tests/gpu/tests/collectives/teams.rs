@@ -9,6 +9,7 @@ use crate::{BOTH_ROUTES, in_jobs, prepared};
 gpu_tests! {
     "needs a GPU":
     many_teams_work_at_once,
+    members_alone_agree_on_a_number,
     teams_are_small_and_a_full_heap_is_named,
     a_team_keeps_its_memory_until_every_member_has_dropped_it,
 }
@@ -31,12 +32,33 @@ fn many_teams_work_at_once(card: Card) {
     });
 }
 
+fn members_alone_agree_on_a_number(card: Card) {
+    in_jobs(card, &[(3, 3)], |world, gpu| {
+        let early = gpu.numbered_team(world).unwrap_err();
+        assert!(early.to_string().contains("enable_team_numbers"), "{early}");
+        gpu.enable_team_numbers()?;
+        let (stream, data) = (gpu.stream()?, gpu.alloc::<u64>(1)?);
+        let pair =
+            world.split_strided(2, -1, 2)?.map(|pair| gpu.numbered_team(&pair)).transpose()?;
+        let all = gpu.numbered_team(world)?;
+        assert_eq!((gpu.world_team().number(), all.number()), (Some(0), Some(17)));
+        data.view(..).copy_from(&[world.pe() as u64])?;
+        pair.iter().try_for_each(|pair| stream.broadcast(pair, &data, &data, 0))?;
+        stream.reduce(&all, Op::Sum, &data, &data)?;
+        stream.synchronize()?;
+        assert_eq!(data.to_vec()?, [4]);
+        drop(pair);
+        assert_eq!(gpu.numbered_team(world)?.number(), Some(16));
+        Ok(())
+    });
+}
+
 fn teams_are_small_and_a_full_heap_is_named(card: Card) {
     prepared(card, Launch::mapped(2)).env("OXSHMEM_HEAP_SIZE", "4m").run(|| {
         oxshmem::run(|world| {
             let (gpu, data) = (world.gpu()?, world.alloc::<u32>(100_000)?);
             let mut teams = Vec::from_iter((0..).map_while(|_| gpu.team(Some(world)).ok()?));
-            assert_eq!(teams.len(), (4096 - 577) / 129);
+            assert_eq!(teams.len(), 4096 / 129);
             let error = gpu.team(Some(world)).unwrap_err();
             let words = ["another GPU team", "OXSHMEM_HEAP_SIZE"];
             let is_named = words.iter().all(|word| error.to_string().contains(word));
