@@ -21,6 +21,3 @@ COMBINE(longdouble_max, long double, b > a ? b : a)
 combine *const oxs_combine_longdouble[] = {longdouble_sum, longdouble_prod, longdouble_min, longdouble_max};
 combine *const oxs_combine_complexf[] = {complexf_sum, complexf_prod};
 combine *const oxs_combine_complexd[] = {complexd_sum, complexd_prod};
-
-/* The name that a kernel call of the compatibility headers has by this number. */
-const char *oxs_kernel_call_name(unsigned number) { return (void)number, (const char *)0; }

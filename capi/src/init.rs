@@ -107,6 +107,10 @@ entries! {
         unsafe { call.set(initialized, "initialized", job::current().is_some().into()) }
     }
 
+    fn oxs_was_initialized(_call: &Call) -> c_int {
+        job::last_pe_and_pes().is_some().into()
+    }
+
     fn oxs_query_thread(provided: *mut c_int, call: &Call) {
         call.job();
         // SAFETY: the caller's promise.

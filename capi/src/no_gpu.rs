@@ -45,6 +45,10 @@ entries! {
         0
     }
 
+    fn oxs_gpu_users(_call: &Call) -> c_int {
+        0
+    }
+
     fn oxs_gpu_get_context(_context: *mut u8, _size: usize, call: &Call) -> c_int {
         call.status(heap(call.job()).map(drop))
     }
@@ -70,7 +74,7 @@ macro_rules! absent {
 }
 
 absent! {
-    oxs_gpu_open oxs_gpu_first_pe oxs_gpu_module_init oxs_gpu_module_finalize
+    oxs_gpu_open oxs_gpu_module_init oxs_gpu_module_finalize
     oxs_gpu_library_init oxs_gpu_library_finalize oxs_gpu_buffer_register
     oxs_gpu_buffer_unregister oxs_gpu_prepare_launch oxs_team_number oxs_team_of
     oxs_put_on_stream oxs_get_on_stream oxs_p_on_stream oxs_g_on_stream oxs_iput_on_stream

@@ -124,6 +124,11 @@ pub(crate) trait Backend: Send + Sync {
         Err(error!(Unavailable, "HIP has modules, and no libraries: give the hipModule_t"))
     }
 
+    /// Has the runtime's synchronous copies and fills return only when they are complete, if it can.
+    fn complete_synchronous_copies(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Lets a function take `bytes` of dynamic shared memory.
     unsafe fn allow_shared(&self, function: Raw, bytes: u32) -> Result<()>;
 }

@@ -134,6 +134,13 @@ impl Gpu {
         exchange().and(result)
     }
 
+    /// Has `cudaMemset`, and `cudaMemcpy` to this GPU, return only when they are complete. Before
+    /// CUDA 12.1, and on HIP, it does nothing.
+    pub fn complete_synchronous_copies(&self) -> Result<()> {
+        let _on = self.enter()?;
+        self.backend().complete_synchronous_copies()
+    }
+
     /// Waits for all of this process's work on the GPU.
     pub fn synchronize(&self) -> Result<()> {
         let on = self.enter()?;

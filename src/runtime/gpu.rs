@@ -80,7 +80,7 @@ impl Runtime {
         if pinned.least != pinned.most {
             return Err(error!(Mismatch, "OXSHMEM_GPU_HEAP differs between PEs: make them agree"));
         }
-        let (first_pe, warning) = self.world().agree(tag, compare_choices(self, &device))?;
+        let (users, warning) = self.world().agree(tag, compare_choices(self, &device))?;
         self.world().warn_once(tag, warning)?;
         let heap = self.open_heap(backing)?;
         // The first allocation fills in the segment table, which the service below copies to the
@@ -111,7 +111,7 @@ impl Runtime {
             world_team,
             team_layout,
             destroyed_teams,
-            first_pe,
+            users,
             service,
             device,
         })

@@ -12,22 +12,20 @@ const CAUSE: &str = "that GPU was current when the GPU heap opened, and an alloc
                      before the job's start makes GPU 0 current; start the job first, or call \
                      cudaSetDevice or hipSetDevice with this PE's GPU";
 
-/// Collective over the node: the lowest PE that uses `gpu`, and what looks wrong with this one's use
-/// of it.
+/// Collective over the node: how many PEs use `gpu`, and what looks wrong with this one's use of it.
 pub(super) fn compare_choices(ep: &Endpoint, gpu: &Gpu) -> Result<(usize, Option<String>)> {
     let (me, info) = (ep.me(), gpu.info());
     let mine = Handle { bytes: format!("{} {}", info.pci, info.uuid).into(), fd: None };
-    let (mut used, mut sharer) = (HashSet::from([mine.bytes.clone()]), None);
+    let (mut used, mut sharers) = (HashSet::from([mine.bytes.clone()]), Vec::new());
     ep.node.exchange(&mine, |index, theirs| {
         if theirs.bytes == mine.bytes {
-            let pe = ep.placement.node[index];
-            sharer = Some(sharer.map_or(pe, |lowest| pe.min(lowest)));
+            sharers.push(ep.placement.node[index]);
         }
         used.insert(theirs.bytes);
         Ok(())
     })?;
     let (used, visible) = (used.len(), gpu.visible_count());
-    let warning = match (ep.settings.gpu, sharer) {
+    let warning = match (ep.settings.gpu, sharers.first()) {
         (Some(named), _) if named != info.ordinal => Some(format!(
             "PE {me} uses {info}, although --gpus or OXSHMEM_GPU gives it GPU {named}: {CAUSE}"
         )),
@@ -37,5 +35,5 @@ pub(super) fn compare_choices(ep: &Endpoint, gpu: &Gpu) -> Result<(usize, Option
         )),
         _ => None,
     };
-    Ok((sharer.map_or(me, |other| other.min(me)), warning))
+    Ok((sharers.len() + 1, warning))
 }

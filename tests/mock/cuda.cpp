@@ -44,6 +44,9 @@ API Status cuDevicePrimaryCtxRetain(u64 *context, int device) { GPU_CALL; return
 API Status cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 API Status cuCtxGetCurrent(u64 *context) { return started ? (*context = current_device + 1, 0) : CUDA_NOT_INITIALIZED; }
 API Status cuCtxSetCurrent(u64 context) { return current_device = int(context) - 1, 0; }
+static unsigned context_flags;
+API Status cuCtxGetFlags(unsigned *flags) { return *flags = context_flags, current_device < 0 ? CUDA_INVALID_CONTEXT : 0; }
+API Status cuCtxSetFlags(unsigned flags) { return context_flags = flags, current_device < 0 ? CUDA_INVALID_CONTEXT : 0; }
 API Status cuCtxGetDevice(int *device) { return (*device = current_device) < 0 ? CUDA_INVALID_CONTEXT : 0; }
 
 // Rows are contiguous wherever oxshmem uses them.

@@ -15,9 +15,10 @@ use crate::state::job::{self, Job};
 use crate::state::shortcut;
 use crate::{entries, exit};
 
-/// `SHMEMX_GPU_IF_CHOSEN` and `SHMEMX_GPU_CPU_ACCESS`.
+/// The `SHMEMX_GPU_` flags.
 const IF_CHOSEN: c_int = 1;
 const CPU_ACCESS: c_int = 2;
+const SYNC_MEMOPS: c_int = 4;
 
 /// Whether the program has said that it uses a GPU.
 static ANNOUNCED: AtomicBool = AtomicBool::new(false);
@@ -46,6 +47,11 @@ pub fn expect_launches(call: &Call, gpu: &Gpu) -> Result<()> {
     Ok(())
 }
 
+fn sync_memops_if_asked(job: &Job) -> Result<()> {
+    let gpu = job.rt.gpu().filter(|_| job.gpu.syncs_memops.load(Relaxed));
+    gpu.map_or(Ok(()), |gpu| gpu.device.complete_synchronous_copies())
+}
+
 /// Collective the first time: the runtime, with its GPU open and every source file's context set.
 pub fn open(job: &Job, cpu_access: bool) -> Result<&Arc<Runtime>> {
     if job.rt.gpu().is_none() {
@@ -54,6 +60,7 @@ pub fn open(job: &Job, cpu_access: bool) -> Result<&Arc<Runtime>> {
         job.owner.open_gpu_with(cpu_access)?;
         exit::arrange_for_gpu();
         sources::start_job();
+        sync_memops_if_asked(job)?;
     }
     job.owner.open_gpu()?;
     sources::set_contexts(job.rt).map(|()| &job.owner)
@@ -99,14 +106,18 @@ entries! {
     }
 
     fn oxs_gpu_open(flags: c_int, call: &Call) -> c_int {
-        if flags & !(IF_CHOSEN | CPU_ACCESS) != 0 {
+        if flags & !(IF_CHOSEN | CPU_ACCESS | SYNC_MEMOPS) != 0 {
             call.fail(format_args!("flags is {flags}, which has bits of no SHMEMX_GPU_ constant"))
         }
         // A program's clean-up may come after the job has ended.
         if exit::skips_clean_up() {
             return 0;
         }
-        let rt = call.job().rt;
+        let (job, rt) = (call.job(), call.job().rt);
+        if flags & SYNC_MEMOPS != 0 {
+            job.gpu.syncs_memops.store(true, Relaxed);
+            call.ok(sync_memops_if_asked(job));
+        }
         if flags & IF_CHOSEN != 0 && rt.gpu().is_none() && !call.wait(|| rt.gpus_are_selected()) {
             return 0;
         }
@@ -118,8 +129,8 @@ entries! {
         job::current().is_some_and(|job| job.rt.gpu().is_some()).into()
     }
 
-    fn oxs_gpu_first_pe(call: &Call) -> c_int {
-        call.job().rt.gpu().map_or(-1, |gpu| gpu.first_pe as c_int)
+    fn oxs_gpu_users(_call: &Call) -> c_int {
+        job::current().and_then(|job| job.rt.gpu()).map_or(0, |gpu| gpu.users as c_int)
     }
 
     fn oxs_gpu_prepare_launch(call: &Call) {

@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 pub struct GpuState {
     /// Whether the job has set scratch aside for teams with numbers.
     pub has_numbers: AtomicBool,
+    /// Whether the program has given `SHMEMX_GPU_SYNC_MEMOPS`.
+    pub syncs_memops: AtomicBool,
     /// By number, the team's handle.
     pub numbers: Mutex<BTreeMap<usize, (usize, TeamNumber)>>,
     /// By the handle of a module or library that the program has loaded, its default context's address.

@@ -43,18 +43,24 @@ __global__ void describe(int number, long *out) {
 static Longs described(int number, long *out) { return run(describe, 1, number, out), read(out, 3); }
 
 static void opens_late() {
+    CHECK(!shmemx_was_initialized());
     start();
     int node = shmemx_team_number(SHMEM_TEAM_SHARED, 2), near = shmem_team_n_pes(SHMEM_TEAM_SHARED), device;
-    CHECK(node == 2 && !shmemx_gpu_open(SHMEMX_GPU_IF_CHOSEN) && !shmemx_gpu_is_open());
+    CHECK(node == 2 && !shmemx_gpu_open(SHMEMX_GPU_IF_CHOSEN | SHMEMX_GPU_SYNC_MEMOPS) && !shmemx_gpu_is_open());
 #ifdef OXSHMEM_EMULATED
-    int chosen = 5 - me / 2, first = me / 2 * 2;
+    int chosen = 5 - me / 2, users = me < 2 ? 2 : 1;
 #else
-    int chosen = 0, first = 0;
+    int chosen = 0, users = pes;
 #endif
     CHECK(!cudaSetDevice(chosen) && shmemx_gpu_open(SHMEMX_GPU_IF_CHOSEN) && shmemx_gpu_is_open());
-    CHECK(!cudaGetDevice(&device) && device == chosen && shmemx_gpu_first_pe() == first && near == pes);
+    CHECK(!cudaGetDevice(&device) && device == chosen && shmemx_gpu_users() == users && near == pes);
+    unsigned flags = 0, sync_memops = 0x80;
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    auto get_flags = reinterpret_cast<int (*)(unsigned *)>(cuda ? dlsym(cuda, "cuCtxGetFlags") : nullptr);
+    CHECK(!get_flags || (!get_flags(&flags) && flags & sync_memops));
     CHECK((described(node, on_gpu({0, 0, 0})) == Longs{me, pes, pes * (pes - 1) / 2}));
     shmem_finalize();
+    CHECK(shmemx_was_initialized() && !shmemx_gpu_users());
 }
 
 static void greets(void (*greet)(long *), long *box) {

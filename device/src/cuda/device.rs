@@ -200,6 +200,19 @@ impl Backend for Device {
         unsafe { call!(cuda, find, &mut module, library) }.map(|()| module)
     }
 
+    fn complete_synchronous_copies(&self) -> Result<()> {
+        let (cuda, mut flags) = (self.cuda, 0);
+        let (Some(get), Some(set)) = (cuda.driver.context_flags, cuda.driver.set_context_flags)
+        else {
+            return Ok(());
+        };
+        // SAFETY: the pointer is to a local.
+        unsafe {
+            call!(cuda, get, &mut flags)?;
+            call!(cuda, set, flags | CU_CTX_SYNC_MEMOPS)
+        }
+    }
+
     unsafe fn allow_shared(&self, function: Raw, bytes: u32) -> Result<()> {
         let (cuda, bytes, mut allowed) = (self.cuda, bytes.cast_signed(), 0);
         let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

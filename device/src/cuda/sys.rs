@@ -18,6 +18,7 @@ constants! {
     CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED: c_int = 2;
     CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: c_int = 3;
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+    CU_CTX_SYNC_MEMOPS: c_uint = 0x80;
     CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
     CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
     CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
@@ -132,5 +133,7 @@ symbols! {
         functions = "cuModuleEnumerateFunctions" (*mut Raw, c_uint, Raw);
         library_module = "cuLibraryGetModule" (*mut Raw, Raw);
         load_function = "cuFuncLoad" (Raw);
+        context_flags = "cuCtxGetFlags" (*mut c_uint);
+        set_context_flags = "cuCtxSetFlags" (c_uint);
     }
 }

@@ -29,8 +29,8 @@ pub struct RawGpu {
     /// In checked mode, the scratch of the latest teams to be destroyed, oldest first. It stays
     /// allocated, so that a kernel's stale handle is refused and does not lead to a newer team.
     pub(crate) destroyed_teams: Mutex<VecDeque<Addr>>,
-    /// The lowest PE of the node that uses the same GPU.
-    pub first_pe: usize,
+    /// How many PEs of the node use this GPU.
+    pub users: usize,
     /// The proxy's service to this GPU's kernels.
     pub service: Service,
     /// The device, in CUDA or HIP.

@@ -1,7 +1,7 @@
 //! Puts, gets, signals, waits and the quiet.
 
 use oxshmem_core::{Result, error};
-use oxshmem_device::Grid;
+use oxshmem_device::{Grid, Vendor};
 
 use super::launch::{ONE_WAVE, Queue};
 use super::number::NumberType;
@@ -164,6 +164,10 @@ impl Queue<'_> {
 
     /// Holds the stream until its earlier operations, and those of its earlier kernels, are complete.
     pub fn quiet(self) -> Result<()> {
+        // CUDA ends each kernel with a release at system scope. HIP may leave that out within a stream.
+        if self.gpu.service.is_direct() && self.gpu.device.info().vendor == Vendor::Nvidia {
+            return Ok(());
+        }
         // SAFETY: the kernel takes only the context.
         unsafe { self.launch(&self.kernels().quiet, ONE_WAVE, &[]) }
     }
