@@ -251,13 +251,11 @@ fn main() -> std::io::Result<()> {
     build
         .file(out.join("stubs.c"))
         .file("c/combine.c")
+        .file("c/mpi.c")
         .file("c/names.c")
         .include("c")
         .include(&out)
         .include(include);
-    if env::var_os("CARGO_FEATURE_MPI").is_some() {
-        build.file("c/mpi.c");
-    }
     let level = if env::var("OPT_LEVEL").is_ok_and(|level| level != "0") { 2 } else { 0 };
     build.opt_level(level).flag("-fno-plt").debug(false).std("gnu11");
     build.compile("stubs");

@@ -9,28 +9,29 @@
 
 #define WEAK __attribute__((weak))
 
-extern const int RSMPI_THREAD_MULTIPLE;
-int PMPI_Initialized(int *flag);
-int PMPI_Query_thread(int *provided);
-void oxs_mpi_starts(void);
+void *oxs_mpi_symbol(const char *name);
+int oxs_mpi_starts(int required);
+void oxs_mpi_has_started(void);
+void oxs_mpi_is_shared(void);
 int oxs_mpi_must_stay(void);
-_Noreturn void oxs_mpi_is_missing(void);
 
+/* A program that calls no other function of MPI may link none, and then gets its launcher's. */
 static void *next(const char *name) {
     void *function = dlsym(RTLD_NEXT, name);
-    if (!function) oxs_mpi_is_missing();
-    return function;
+    return function ? function : oxs_mpi_symbol(name);
 }
 
 /* A later shmem_init may need the highest thread level, and an earlier one may have started MPI. */
-static int start(const char *name, int *argc, char ***argv, int *provided) {
+static int start(const char *name, int *argc, char ***argv, int required, int *provided) {
     int started = 0, ignored;
     if (!provided) provided = &ignored;
-    PMPI_Initialized(&started);
-    if (started) return PMPI_Query_thread(provided);
-    oxs_mpi_starts();
+    int (*initialized)(int *) = next("PMPI_Initialized"), (*query)(int *) = next("PMPI_Query_thread");
+    initialized(&started);
+    if (started) return oxs_mpi_is_shared(), query(provided);
     int (*init)(int *, char ***, int, int *) = next(name);
-    return init(argc, argv, RSMPI_THREAD_MULTIPLE, provided);
+    int status = init(argc, argv, oxs_mpi_starts(required), provided);
+    if (!status) oxs_mpi_has_started();
+    return status;
 }
 
 /* The call that the program has made while the job still needed MPI. */
@@ -50,10 +51,9 @@ void oxs_mpi_finalize_if_postponed(void) {
 }
 
 #define ENTRIES(MPI) \
-    WEAK int MPI##_Init(int *argc, char ***argv) { return start(#MPI "_Init_thread", argc, argv, NULL); } \
+    WEAK int MPI##_Init(int *argc, char ***argv) { return start(#MPI "_Init_thread", argc, argv, 0, NULL); } \
     WEAK int MPI##_Init_thread(int *argc, char ***argv, int required, int *provided) { \
-        (void)required; \
-        return start(#MPI "_Init_thread", argc, argv, provided); \
+        return start(#MPI "_Init_thread", argc, argv, required, provided); \
     } \
     WEAK int MPI##_Finalize(void) { return finalize(#MPI "_Finalize"); }
 

@@ -17,6 +17,8 @@ static STATUS: AtomicI32 = AtomicI32::new(0);
 static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
 /// Whether the program has left it to its exit to finalize.
 static ENDED_BY_EXIT: AtomicBool = AtomicBool::new(false);
+/// Whether an exit handler is to end the job, before a GPU's driver ends.
+static ENDS_BEFORE_GPU: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -28,6 +30,9 @@ struct ExitBegins;
 impl Drop for ExitBegins {
     fn drop(&mut self) {
         job::current().inspect(|job| std::mem::forget(job.rt.leave(Leaving::ByCall)));
+        if !ENDS_BEFORE_GPU.load(Relaxed) {
+            arrange_for_mpi();
+        }
     }
 }
 
@@ -45,15 +50,24 @@ pub fn arrange() {
     std::hint::black_box(&DESTRUCTOR);
     // SAFETY: the library is never unloaded.
     unsafe { on_exit(note_status, std::ptr::null_mut()) };
+    arrange_for_mpi();
 }
 
-/// Has the job end at exit before a GPU's driver does. That has just been started, and so has
+/// MPI is finalized after a job that spans nodes, and must be before CUDA ends, whoever started that.
+fn arrange_for_mpi() {
+    let spans_nodes = job::current().is_some_and(|job| job.rt.placement.node.len() < job.rt.pes());
+    if spans_nodes && mpi::is_initialized() && mpi::cuda_is_running() {
+        arrange_for_gpu();
+    }
+}
+
+/// Has the job end at exit before a GPU's driver does. That has been started, and so has
 /// registered its own exit handlers, which run before any destructor.
-#[cfg(feature = "gpu")]
 pub fn arrange_for_gpu() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
         end_job(status);
     }
+    ENDS_BEFORE_GPU.store(true, Relaxed);
     // SAFETY: the library is never unloaded.
     unsafe { on_exit(handler, std::ptr::null_mut()) };
 }
@@ -102,7 +116,6 @@ pub fn close(job: &Job, name: &str) -> Option<Box<Job>> {
     // SAFETY: a program makes no call beside its last shmem_finalize or its exit.
     match unsafe { job.close() } {
         Ok(closed) => {
-            #[cfg(feature = "mpi")]
             crate::mpi::job_ended();
             return Some(closed);
         }

@@ -75,12 +75,9 @@ entries! {
     }
 
     fn oxs_init_comm(comm: *const c_void, call: &Call) -> c_int {
-        let _comm = call.non_null(comm, "comm");
-        #[cfg(feature = "mpi")]
+        let comm = call.non_null(comm, "comm");
         // SAFETY: the caller gives the address of a communicator.
-        let method = || unsafe { mpi::from_raw(_comm) }.map(JoinMethod::Network);
-        #[cfg(not(feature = "mpi"))]
-        let method = || Err(oxshmem_core::error!(Unavailable, "this libshmem was built without MPI"));
+        let method = || unsafe { mpi::from_raw(comm) }.map(JoinMethod::Network);
         if job::current().is_some() {
             call.fail("a job is running already: finalize it first")
         }

@@ -19,7 +19,6 @@ mod gpu;
 mod heap;
 mod init;
 mod join;
-#[cfg(feature = "mpi")]
 mod mpi;
 mod reductions;
 mod rma;

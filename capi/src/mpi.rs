@@ -3,12 +3,16 @@
 //! A program may finalize MPI before `shmem_finalize`. If the job spans nodes it still needs MPI,
 //! so the real call is put off until the job has ended.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use oxshmem::sys::Identity;
+use oxshmem::sys::mpi::{self, Library};
 
 use crate::state::job;
 use crate::{call, entries};
+
+/// `MPI_THREAD_MULTIPLE`, in Open MPI and in the MPICH family.
+const THREAD_MULTIPLE: c_int = 3;
 
 unsafe extern "C" {
     fn oxs_mpi_finalize_if_postponed();
@@ -20,20 +24,34 @@ pub fn job_ended() {
 }
 
 entries! {
-    /// Under another launcher, every PE would silently be an MPI job of one rank.
-    fn oxs_mpi_starts() {
+    fn oxs_mpi_symbol(name: *const c_char) -> *mut c_void {
+        let library = Library::load().unwrap_or_else(|why| call::fail("MPI", why));
+        // SAFETY: the wrappers give a string literal.
+        library.symbol(unsafe { CStr::from_ptr(name) })
+    }
+
+    /// Gives the thread level to ask for. Under a launcher that is no MPI's, every PE would silently be
+    /// an MPI job of one rank.
+    fn oxs_mpi_starts(required: c_int) -> c_int {
         let foreign = |identity: &Identity| !identity.starts_mpi && identity.rank_and_size.is_some_and(|(_, size)| size > 1);
         if Identity::detect().ok().flatten().is_some_and(|identity| foreign(&identity)) {
             call::fail("MPI_Init", "a program that uses MPI needs MPI's launcher: start it with `oshrun --mpi`, or with mpirun")
         }
+        if Library::in_process().is_some_and(Library::has_known_abi) { THREAD_MULTIPLE } else { required }
+    }
+
+    fn oxs_mpi_has_started() {
+        if let Some(identity) = Identity::detect().ok().flatten().filter(|identity| identity.starts_mpi) {
+            identity.check_mpi().unwrap_or_else(|why| call::fail("MPI_Init", why))
+        }
+    }
+
+    fn oxs_mpi_is_shared() {
+        mpi::share_with_program();
     }
 
     /// After a failure, the other ranks would never join in `MPI_Finalize`.
     fn oxs_mpi_must_stay() -> c_int {
         job::current().is_some_and(|job| job.rt.placement.node.len() < job.rt.pes() || job.rt.has_failed()).into()
-    }
-
-    fn oxs_mpi_is_missing() -> ! {
-        call::fail("MPI", "libshmem finds no shared MPI library after itself: link -lshmem before -lmpi, as oshcc does")
     }
 }

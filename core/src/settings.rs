@@ -46,6 +46,8 @@ settings! {
         "HOST or HOST:PORT of PE 0, where the PEs meet without MPI, with OXSHMEM_JOB as their secret. Default: as the launcher says.";
     silence_seconds: Duration = "OXSHMEM_SILENCE_SECONDS", seconds,
         "Without MPI, end the job when a host has not answered for this long. Default: 5.";
+    mpi_library: std::path::PathBuf = "OXSHMEM_MPI_LIBRARY", |path: &str| Ok(path.into()),
+        "The MPI library to load if the program links none, such as /opt/mpi/lib/libmpi.so. Default: the launcher's.";
     join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,
         "How long a PE waits for the others to start. Default: 60.";
     stall_seconds: Duration = "OXSHMEM_STALL_SECONDS", seconds,

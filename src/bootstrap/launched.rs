@@ -145,21 +145,30 @@ fn by_mpi(identity: &Identity, settings: &Settings) -> Result<Placed> {
     let network = mpi::start().map_err(|error| {
         error.context(format!("this job, started by {launcher}, may have PEs on other nodes"))
     })?;
-    let (rank, size) = (network.rank(), network.size());
-    let given = match (identity.rank_and_size, identity.rank) {
-        (Some(place), _) if place != (rank, size) => format!("rank {} of {}", place.0, place.1),
-        (None, Some(given)) if given != rank || size < identity.least_size => {
-            format!("rank {given} of several")
-        }
-        _ => return Placement::networked(network, launcher, settings.pes_per_node),
-    };
-    Err(error!(
-        Launch,
-        "{launcher} started this process as {given}, but its MPI library ({}) sees rank {rank} of \
-         {size}: start the job with that library's own mpirun, or give srun the matching --mpi option; \
-         or, to do without MPI, set OXSHMEM_ADDRESS and OXSHMEM_JOB",
-        mpi::library().unwrap_or_default(),
-    ))
+    identity.check_mpi()?;
+    Placement::networked(network, launcher, settings.pes_per_node)
+}
+
+impl Identity {
+    /// Fails unless a running MPI agrees with the launcher. One that cannot talk to the launcher makes
+    /// each process a job of its own, and says nothing.
+    pub fn check_mpi(&self) -> Result<()> {
+        let Some((rank, size)) = mpi::rank_and_size() else { return Ok(()) };
+        let given = match (self.rank_and_size, self.rank) {
+            (Some(place), _) if place != (rank, size) => format!("rank {} of {}", place.0, place.1),
+            (None, Some(given)) if given != rank || size < self.least_size => {
+                format!("rank {given} of several")
+            }
+            _ => return Ok(()),
+        };
+        Err(error!(
+            Launch,
+            "{} started this process as {given}, but its MPI library ({}) sees rank {rank} of {size}: \
+             start the job with that library's own mpirun, or give srun the matching --mpi option",
+            self.launcher,
+            mpi::library().unwrap_or_default(),
+        ))
+    }
 }
 
 /// How the ranks found each other through the store, which serves each process once.

@@ -7,8 +7,8 @@ mod command;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod measure;
-#[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 mod mpi;
+mod mpi_world;
 mod name;
 mod options;
 mod plot;

@@ -1,30 +1,25 @@
 //! The baselines of the route through the proxy: the same work in plain MPI, on private host memory.
 
-use ::mpi::collective::SystemOperation;
-use ::mpi::request::scope;
-use ::mpi::topology::SimpleCommunicator;
-use ::mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
 use oxshmem_core::size::Bytes;
 use oxshmem_core::{Result, error};
+use oxshmem_mpi::Request;
 
 use super::measure::{Bench, TimedLoop, rewrite, timed};
+use super::mpi_world::MpiWorld;
 use super::name::Name;
 use super::options::WORD;
 use crate::route::{Heap, Route};
 
 /// How many sends are in flight in a stream of them.
-const WINDOW: u64 = 64;
+const WINDOW: usize = 64;
 /// The size of a packed message, in words.
 const PACKED_WORDS: usize = 8 << 10;
 
 /// The baseline of one row, as work for every PE.
 pub fn baseline(bench: &Bench<'_>, name: Name, bytes: usize) -> Result<TimedLoop<'static>> {
-    if !oxshmem::sys::mpi::is_initialized() {
-        return Err(error!(
-            Unavailable,
-            "this route's baseline needs MPI: set OXSHMEM_PES_PER_NODE=1"
-        ));
-    }
+    let world = MpiWorld::get().ok_or_else(|| {
+        error!(Unavailable, "this route's baseline needs MPI: set OXSHMEM_PES_PER_NODE=1")
+    })?;
     let (words, (sent, received)) = (bytes / WORD, name.parts(bench.world.pes()));
     if words.saturating_mul(received) > i32::MAX as usize {
         return Err(error!(Limit, "MPI cannot count {}: lower --max-size", Bytes(bytes)));
@@ -34,14 +29,13 @@ pub fn baseline(bench: &Bench<'_>, name: Name, bytes: usize) -> Result<TimedLoop
     // The library's inputs on the GPU heap are written once, so MPI's are too.
     let rewritten = if bench.heap == Heap::Host { source.len() } else { 0 };
     Ok(timed(move |count| {
-        let world = SimpleCommunicator::world();
         if name.is_collective() {
             for _ in 0..count {
                 rewrite(name, me, rewritten, |index| source[index] = index as u64);
-                collective(&world, name, std::hint::black_box(&mut source), &mut dest);
+                collective(world, name, std::hint::black_box(&mut source), &mut dest);
             }
         } else if let Some(partner) = partner {
-            pair(&world.process_at_rank(partner as i32), name, me == 0, count, &source, &mut dest);
+            pair((world, partner), name, me == 0, count, &source, &mut dest);
         }
         Ok(())
     }))
@@ -60,6 +54,7 @@ pub fn packed(
     if name != Name::MessageRate || route != Route::Proxy {
         return None;
     }
+    let world = MpiWorld::get()?;
     let (sends, partner, words) = (bench.world.pe() == 0, bench.partner(), bytes / WORD);
     let each = (PACKED_WORDS / (1 + words)).max(1);
     let (source, mut dest) = (vec![1u64; words], vec![2u64; words * slots]);
@@ -71,8 +66,6 @@ pub fn packed(
     };
     Some(timed(move |count| {
         let Some(partner) = partner else { return Ok(()) };
-        let world = SimpleCommunicator::world();
-        let other = world.process_at_rank(partner as i32);
         for first in (0..count as usize).step_by(each) {
             let buffer = &mut buffer[..each.min(count as usize - first) * (1 + words)];
             if sends {
@@ -80,9 +73,9 @@ pub fn packed(
                     record[0] = ((message & (slots - 1)) * words) as u64;
                     copy(&mut record[1..], &source);
                 }
-                other.send(&*buffer);
+                world.send(buffer, partner);
             } else {
-                other.receive_into(buffer);
+                world.receive(buffer, partner);
                 for record in buffer.chunks_exact(1 + words) {
                     copy(&mut dest[record[0] as usize..][..words], &record[1..]);
                 }
@@ -93,18 +86,17 @@ pub fn packed(
     }))
 }
 
-fn collective(world: &SimpleCommunicator, name: Name, source: &mut [u64], dest: &mut [u64]) {
+fn collective(world: MpiWorld, name: Name, source: &mut [u64], dest: &mut [u64]) {
     match name {
-        Name::Broadcast => world.process_at_rank(0).broadcast_into(source),
-        Name::Reduce => world.all_reduce_into(&*source, dest, SystemOperation::sum()),
-        Name::Fcollect => world.all_gather_into(&*source, dest),
-        Name::Alltoall => world.all_to_all_into(&*source, dest),
+        Name::Broadcast => world.broadcast(source),
+        Name::Reduce => world.sum(source, dest),
+        Name::Fcollect | Name::Alltoall => world.gather(source, dest, name == Name::Alltoall),
         _ => world.barrier(),
     }
 }
 
 fn pair(
-    other: &(impl Source + Destination),
+    (world, other): (MpiWorld, usize),
     name: Name,
     leads: bool,
     count: u64,
@@ -116,37 +108,40 @@ fn pair(
         Name::PutLatency => (words, 0),
         Name::GetLatency => (0, words),
         Name::PingPong | Name::Atomics => (words, words),
-        _ => return stream(other, leads != (name == Name::GetBandwidth), count, source, dest),
+        _ => {
+            return stream(
+                (world, other),
+                leads != (name == Name::GetBandwidth),
+                count,
+                source,
+                dest,
+            );
+        }
     };
     for _ in 0..count {
         if leads {
-            other.send(&source[..there]);
-            other.receive_into(&mut dest[..back]);
+            world.send(&source[..there], other);
+            world.receive(&mut dest[..back], other);
         } else {
-            other.receive_into(&mut dest[..there]);
-            other.send(&source[..back]);
+            world.receive(&mut dest[..there], other);
+            world.send(&source[..back], other);
         }
     }
 }
 
 /// The slower PE's time counts, so the end needs no answer.
 fn stream(
-    other: &(impl Source + Destination),
+    (world, other): (MpiWorld, usize),
     sends: bool,
     count: u64,
     source: &[u64],
     dest: &mut [u64],
 ) {
     if !sends {
-        return (0..count).for_each(|_| _ = other.receive_into(dest));
+        return (0..count).for_each(|_| world.receive(dest, other));
     }
-    scope(|scope| {
-        let mut requests = Vec::new();
-        for sent in 1..=count {
-            requests.push(other.immediate_send(scope, source));
-            if sent % WINDOW == 0 || sent == count {
-                requests.drain(..).for_each(|request| request.wait_without_status());
-            }
-        }
-    });
+    let mut requests = [Request::default(); WINDOW];
+    for left in (1..=count as usize).rev().step_by(WINDOW) {
+        world.send_many(source, other, &mut requests[..left.min(WINDOW)]);
+    }
 }

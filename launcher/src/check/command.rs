@@ -14,7 +14,10 @@ use super::watchdog::{Progress, Watchdog};
 use crate::print::{print, print_json, say};
 use crate::{info, run};
 
-const NO_MPI: &str = "this build has no MPI: build with `--features mpi`";
+/// Why no job can use MPI, if none can.
+fn why_no_mpi() -> Option<String> {
+    oxshmem_proxy::mpi::load().err().map(|why| why.to_string())
+}
 
 /// The arguments of `oxshmem check`.
 #[derive(clap::Args)]
@@ -53,11 +56,10 @@ impl Args {
             (false, None) => {
                 let pes =
                     self.pes.unwrap_or_else(|| self.options.gpus_of(info::gpu_count()).max(2));
-                let no_second_job = match settings.pes_per_node {
-                    _ if !cfg!(feature = "mpi") => Some(NO_MPI.into()),
+                let no_second_job = why_no_mpi().or_else(|| match settings.pes_per_node {
                     Some(_) => Some("OXSHMEM_PES_PER_NODE puts all PEs on one node".into()),
                     None => self.options.why_no_mpirun(),
-                };
+                });
                 let mut jobs = vec![child_job(pes, None)?];
                 if no_second_job.is_none() {
                     jobs.push(child_job(pes, Some(("OXSHMEM_PES_PER_NODE", "1")))?);
@@ -78,8 +80,8 @@ impl Args {
             }
             Some(0) => {
                 let one_node = "all PEs are on one node: use several, or OXSHMEM_PES_PER_NODE=1";
-                let why = if cfg!(feature = "mpi") { one_node } else { NO_MPI };
-                publish(&Report::new(vec![progress.results.clone()], why), json)
+                let why = why_no_mpi().unwrap_or(one_node.into());
+                publish(&Report::new(vec![progress.results.clone()], &why), json)
             }
             _ => Ok(0),
         };

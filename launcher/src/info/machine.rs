@@ -6,6 +6,7 @@ use std::fmt;
 use oxshmem_core::segment::MAX_PES;
 use oxshmem_core::settings::VARIABLES;
 use oxshmem_core::size::Bytes;
+use oxshmem_proxy::mpi;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
@@ -57,6 +58,7 @@ struct Memory {
 #[derive(Serialize)]
 struct Mpi {
     library: String,
+    file: Option<String>,
     /// What `OXSHMEM_TRANSPORT=auto` tries here.
     transport: &'static str,
 }
@@ -69,15 +71,10 @@ struct Setting {
 }
 
 impl Mpi {
-    #[cfg(feature = "mpi")]
     fn read() -> Option<Self> {
-        let transport = if oxshmem_proxy::mpi::has_rdma() { "windows" } else { "messages" };
-        Some(Self { library: oxshmem_proxy::mpi::library()?, transport })
-    }
-
-    #[cfg(not(feature = "mpi"))]
-    fn read() -> Option<Self> {
-        None
+        let transport = if mpi::has_rdma() { "windows" } else { "messages" };
+        let (library, file) = (mpi::library()?, mpi::Library::locate().ok());
+        Some(Self { library, file: file.map(|file| file.display().to_string()), transport })
     }
 }
 
@@ -159,11 +156,13 @@ impl Machine {
         });
         writeln!(f, "\nLimits   {max_pes} PEs; ulimit {}", limits.join(", "))?;
         match &self.mpi {
-            Some(Mpi { library, transport }) => {
-                writeln!(f, "MPI      {library}; default transport here: {transport}")
+            Some(Mpi { library, file, transport }) => {
+                let file = file.as_ref().map(|file| format!(" in {file}")).unwrap_or_default();
+                writeln!(f, "MPI      {library}{file}; first tried for bulk data: {transport}")
             }
             None => {
-                writeln!(f, "MPI      none, so jobs stay on one node: build with `--features mpi`")
+                let why = mpi::load().err().map(|why| format!(": {why}")).unwrap_or_default();
+                writeln!(f, "MPI      none{why}")
             }
         }?;
         #[cfg(feature = "gpu")]

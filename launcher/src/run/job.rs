@@ -35,9 +35,8 @@ impl Job {
         }
         let mps = Mps::prepare(self.options.mps, self.pes, &self.options.gpus, &path)?;
         self.env.extend(mps.iter().flat_map(Mps::environment));
-        let remote =
-            self.options.mpi || settings.pes_per_node.is_some_and(|per_node| per_node < self.pes);
-        let mut plan = if remote {
+        let has_nodes = settings.pes_per_node.is_some_and(|per_node| per_node < self.pes);
+        let mut plan = if self.options.mpi || has_nodes && self.options.has_mpi_for(&path) {
             mpirun::plan(self.pes, &self.options, &self.command, &path)?
         } else {
             self.direct()?

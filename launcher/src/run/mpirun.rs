@@ -37,7 +37,7 @@ pub fn plan(pes: usize, options: &Options, words: &[OsString], program: &Path) -
         Some(given) => program::locate(given).ok_or_else(|| {
             error!(Launch, "--mpirun {}: there is no such program", given.display())
         })?,
-        None => matching(linked_mpi(program).or_else(|| linked_mpi(&this)).as_deref())?,
+        None => matching(linked_mpi(program).or_else(default_mpi).as_deref())?,
     };
     let mut command = Command::new(mpirun);
     command.args(["-n", &pes]).arg(this).args(["rank", "--pes", &pes]);
@@ -51,17 +51,26 @@ pub fn plan(pes: usize, options: &Options, words: &[OsString], program: &Path) -
 }
 
 impl Options {
+    /// Whether simulated nodes of `program` can use MPI. Otherwise they use libfabric.
+    pub(super) fn has_mpi_for(&self, program: &Path) -> bool {
+        self.mpirun.is_some() || linked_mpi(program).is_some() || default_mpi().is_some()
+    }
+
     /// Why this command could not start itself through `mpirun`, if the user has named none.
     pub fn why_no_mpirun(&self) -> Option<String> {
-        let library = linked_mpi(&std::env::current_exe().ok()?);
-        matching(library.as_deref())
+        matching(default_mpi().as_deref())
             .err()
             .filter(|_| self.mpirun.is_none())
             .map(|why| why.to_string())
     }
 }
 
-/// The MPI library that the program loads.
+/// The MPI library that this command would use.
+fn default_mpi() -> Option<PathBuf> {
+    oxshmem_proxy::mpi::Library::locate().ok()
+}
+
+/// The MPI library that the program links.
 fn linked_mpi(program: &Path) -> Option<PathBuf> {
     let listing = Command::new("ldd").arg("--").arg(program).output().ok()?.stdout;
     String::from_utf8_lossy(&listing).lines().find_map(|line| {
@@ -82,8 +91,8 @@ fn matching(library: Option<&Path>) -> Result<PathBuf> {
     candidates.find(|path| program::is_executable(path)).or_else(on_path).ok_or_else(|| {
         error!(
             Launch,
-            "--mpi and OXSHMEM_PES_PER_NODE need mpirun, and none was found: install an MPI, or name \
-             its launcher with --mpirun"
+            "this job needs MPI's mpirun, and none was found: install an MPI, or name its launcher \
+             with --mpirun"
         )
     })
 }

@@ -1,13 +1,11 @@
 //! Carries bytes between PEs: by shared memory within a node, and by a network between nodes.
 //!
-//! The layers above see only the traits in `traits.rs`. A build without MPI has the same `mpi`
-//! functions, so that callers need no `cfg`.
+//! The layers above see only the traits in `traits.rs`.
 
 mod by_node;
 mod choice;
 mod doorbell;
 mod fabric;
-#[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 pub mod mpi;
 mod shm;
 mod traits;

@@ -184,7 +184,6 @@ pub struct RmaAddress {
     pub pe: usize,
     pub offset: usize,
     /// Who asks. A transport may use it to keep one context's flush from waiting for another's puts.
-    #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI's windows use it"))]
     pub context: ContextId,
 }
 

@@ -1,17 +1,17 @@
 //! What every MPI call needs: its error as ours, the one datatype, and a request to test.
 
 use std::ffi::{CStr, c_int};
-use std::mem::MaybeUninit;
 
-use ::mpi::ffi;
 use oxshmem_core::{Error, Result, error};
+use oxshmem_mpi::{self as abi, Datatype, Status};
 
+use super::library::table;
 use crate::transport::traits::Pending;
 
 /// Calls an MPI function, and turns its failure into an error that names it.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match ::mpi::ffi::$function($($argument),*) {
+        match ($crate::transport::mpi::library::table().$function)($($argument),*) {
             0 => Ok(()),
             code => Err($crate::transport::mpi::calls::failure(stringify!($function), code)),
         }
@@ -19,22 +19,24 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// More than any MPI asks for its version or an error's text. A plug-in's own header may ask for less
+/// than the library that it runs on.
+const TEXT_BYTES: usize = 32 << 10;
+
 #[cold]
 pub fn failure(function: &str, code: c_int) -> Error {
-    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
-    // SAFETY: the buffer has the length that the standard asks for.
-    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
+    let mut text = vec![0u8; TEXT_BYTES];
+    // SAFETY: the buffer is long enough.
+    unsafe { (table().MPI_Error_string)(code, text.as_mut_ptr().cast(), &mut 0) };
     error!(Transport, "{function} failed: {}", until_nul(&text))
 }
 
 /// The whole text of `MPI_Get_library_version`.
 pub fn version() -> Option<String> {
-    // SAFETY: this may be called at any time, and the buffer has the length that it asks for.
-    unsafe {
-        let mut text = vec![0u8; ffi::RSMPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
-        call!(MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0)).ok()?;
-        Some(until_nul(&text))
-    }
+    let mut text = vec![0u8; TEXT_BYTES];
+    // SAFETY: this may be called at any time, and the buffer is long enough.
+    unsafe { call!(MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0)) }.ok()?;
+    Some(until_nul(&text))
 }
 
 fn until_nul(text: &[u8]) -> String {
@@ -42,31 +44,35 @@ fn until_nul(text: &[u8]) -> String {
 }
 
 /// The datatype of everything that is sent.
-pub fn byte() -> ffi::MPI_Datatype {
-    // SAFETY: a constant.
-    unsafe { ffi::RSMPI_UINT8_T }
+pub fn byte() -> Datatype {
+    table().byte
+}
+
+/// The rank that a message came from, and its length.
+pub fn source_and_len(status: &Status) -> Result<(usize, usize)> {
+    let mut count = 0;
+    // SAFETY: it only reads the status.
+    unsafe { call!(MPI_Get_count(status, byte(), &mut count)) }?;
+    Ok(((table().source)(status) as usize, count as usize))
 }
 
 /// A non-blocking call. Dropping it before it is done leaks it.
-pub struct Request(pub ffi::MPI_Request);
+pub struct Request(pub abi::Request);
 
 impl Request {
     /// Makes the call, which is given the place for its request.
-    pub fn start(start: impl FnOnce(*mut ffi::MPI_Request) -> Result<()>) -> Result<Self> {
-        // SAFETY: a constant.
-        let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
+    pub fn start(start: impl FnOnce(*mut abi::Request) -> Result<()>) -> Result<Self> {
+        let mut request = abi::Request::default();
         start(&raw mut request)?;
         Ok(Self(request))
     }
 
     /// Its status, if it is done. Otherwise this drives MPI's own progress.
-    pub fn test(&mut self) -> Result<Option<ffi::MPI_Status>> {
-        let (mut done, mut status) = (0, MaybeUninit::zeroed());
-        // SAFETY: the request is live or null, and a status is made of integers.
-        unsafe {
-            call!(MPI_Test(&mut self.0, &mut done, status.as_mut_ptr()))?;
-            Ok((done != 0).then(|| status.assume_init()))
-        }
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        let (mut done, mut status) = (0, Status::default());
+        // SAFETY: the request is live or null.
+        unsafe { call!(MPI_Test(&mut self.0, &mut done, &mut status)) }?;
+        Ok((done != 0).then_some(status))
     }
 }
 

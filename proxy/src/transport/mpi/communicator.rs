@@ -1,13 +1,13 @@
 //! The job's own communicator.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::SeqCst;
 
-use ::mpi::ffi;
 use oxshmem_core::{Result, error};
+use oxshmem_mpi::Comm;
 
 use super::calls::{byte, call};
-use super::process::{LIVE, is_finalized, is_initialized};
+use super::library::table;
+use super::process::{add_user, is_finalized, remove_user};
 use crate::transport::traits::Bootstrap;
 
 /// A communicator of the job's own, so that the program's MPI calls never meet the library's.
@@ -16,7 +16,7 @@ use crate::transport::traits::Bootstrap;
 /// a second job can follow the first. One that the program started is the program's to finalize.
 #[derive(Debug)]
 pub struct Communicator {
-    pub(super) comm: ffi::MPI_Comm,
+    pub(super) comm: Comm,
     rank: usize,
     size: usize,
 }
@@ -31,24 +31,21 @@ impl Communicator {
     /// Duplicates `comm`. Collective over it.
     ///
     /// # Safety
-    /// If MPI is running, `comm` is null or a live communicator.
-    pub unsafe fn from_raw(comm: ffi::MPI_Comm) -> Result<Self> {
-        if !is_initialized() {
-            return Err(error!(Launch, "a communicator was given, but MPI is not running"));
-        }
-        // SAFETY: MPI is running, and the caller vouches for `comm`.
+    /// MPI is running, and `comm` is null or a live communicator.
+    pub unsafe fn from_raw(comm: Comm) -> Result<Self> {
+        // SAFETY: the caller's promise.
         unsafe {
             // Any thread may ask these two, whatever the level.
             let (mut level, mut is_main) = (0, 0);
             call!(MPI_Query_thread(&mut level))?;
             call!(MPI_Is_thread_main(&mut is_main))?;
-            if level < ffi::RSMPI_THREAD_MULTIPLE && is_main == 0 {
+            if level < table().thread_multiple && is_main == 0 {
                 return Err(error!(
                     Launch,
                     "join on the thread that started MPI, or start it with MPI_THREAD_MULTIPLE"
                 ));
             }
-            let (mut copy, mut inter, mut rank, mut size) = (ffi::RSMPI_COMM_NULL, 0, 0, 0);
+            let (mut copy, mut inter, mut rank, mut size) = (table().comm_null, 0, 0, 0);
             if comm != copy {
                 call!(MPI_Comm_test_inter(comm, &mut inter))?;
             }
@@ -59,10 +56,10 @@ impl Communicator {
                 ));
             }
             call!(MPI_Comm_dup(comm, &mut copy))?;
-            call!(MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(MPI_Comm_set_errhandler(copy, table().errors_return))?;
             call!(MPI_Comm_rank(copy, &mut rank))?;
             call!(MPI_Comm_size(copy, &mut size))?;
-            LIVE.fetch_add(1, SeqCst);
+            add_user();
             Ok(Self { comm: copy, rank: rank as usize, size: size as usize })
         }
     }
@@ -95,8 +92,8 @@ impl Drop for Communicator {
         }
         if !is_finalized() {
             // SAFETY: the duplicate is ours, and is not used again.
-            unsafe { ffi::MPI_Comm_free(&mut self.comm) };
+            _ = unsafe { call!(MPI_Comm_free(&mut self.comm)) };
         }
-        LIVE.fetch_sub(1, SeqCst);
+        remove_user();
     }
 }

@@ -1,13 +1,13 @@
 //! Control messages over MPI, on a communicator of their own so that they never meet the engine's.
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 
-use ::mpi::ffi;
 use oxshmem_core::{Result, error};
+use oxshmem_mpi::{Comm, Status};
 
-use super::calls::{Request, byte, call};
+use super::calls::{Request, byte, call, source_and_len};
 use super::communicator::Communicator;
+use super::library::table;
 use crate::transport::traits::{Control, Pending};
 
 const TAG: c_int = 0;
@@ -34,7 +34,7 @@ impl MpiControl {
         Ok(Self { network, sending: Vec::new(), receiving: None, closing: None })
     }
 
-    fn comm(&self) -> Result<ffi::MPI_Comm> {
+    fn comm(&self) -> Result<Comm> {
         let network = self.network.as_ref().filter(|_| super::process::is_initialized());
         network.map(|network| network.comm).ok_or_else(|| error!(Ended, "the job has ended"))
     }
@@ -93,21 +93,22 @@ impl Control for MpiControl {
     }
 }
 
-fn start_receive(comm: ffi::MPI_Comm) -> Result<Option<(Request, usize, Vec<u8>)>> {
-    let (mut found, mut count, mut status) = (0, 0, MaybeUninit::<ffi::MPI_Status>::zeroed());
-    // SAFETY: a status is made of integers. Nobody else receives on this communicator, so the
-    // message that was probed is the one received, and its buffer is kept beside the request.
+fn start_receive(comm: Comm) -> Result<Option<(Request, usize, Vec<u8>)>> {
+    let (mut found, mut status) = (0, Status::default());
+    // SAFETY: nobody else receives on this communicator, so the message that was probed is the one
+    // received, and its buffer is kept beside the request.
     unsafe {
-        call!(MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, TAG, comm, &mut found, status.as_mut_ptr()))?;
+        call!(MPI_Iprobe(table().any_source, TAG, comm, &mut found, &mut status))?;
         if found == 0 {
             return Ok(None);
         }
-        call!(MPI_Get_count(status.as_ptr(), byte(), &mut count))?;
-        let (pe, mut message) = (status.assume_init().MPI_SOURCE, vec![0u8; count as usize]);
-        let to = message.as_mut_ptr().cast();
-        let request =
-            Request::start(|request| call!(MPI_Irecv(to, count, byte(), pe, TAG, comm, request)))?;
-        Ok(Some((request, pe as usize, message)))
+        let (pe, len) = source_and_len(&status)?;
+        let mut message = vec![0u8; len];
+        let (to, count, rank) = (message.as_mut_ptr().cast(), len as c_int, pe as c_int);
+        let request = Request::start(|request| {
+            call!(MPI_Irecv(to, count, byte(), rank, TAG, comm, request))
+        })?;
+        Ok(Some((request, pe, message)))
     }
 }
 

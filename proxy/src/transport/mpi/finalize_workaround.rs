@@ -11,11 +11,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use ::mpi::ffi;
 use oxshmem_core::Result;
 
 use super::calls::{Request, byte, call, version};
 use super::communicator::Communicator;
+use super::library::table;
 use crate::transport::traits::{Bootstrap, Pending};
 
 /// Long enough for every rank to leave the exchange.
@@ -27,7 +27,7 @@ pub(super) fn arrange(network: &Communicator) -> Result<()> {
     static ARRANGED: AtomicBool = AtomicBool::new(false);
     let mut world = 0;
     // SAFETY: a network shows that MPI is running.
-    unsafe { call!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut world)) }?;
+    unsafe { call!(MPI_Comm_size(table().comm_world, &mut world)) }?;
     let affected = version().is_some_and(|text| text.contains("ch4:ucx"));
     if !affected || world as usize != network.size() || ARRANGED.swap(true, Relaxed) {
         return Ok(());
@@ -39,8 +39,8 @@ pub(super) fn arrange(network: &Communicator) -> Result<()> {
 fn exchange() -> Result<()> {
     // SAFETY: MPI is running, and the messages are empty, so they need no buffers.
     unsafe {
-        let (mut comm, mut size) = (ffi::RSMPI_COMM_NULL, 0);
-        call!(MPI_Comm_dup(ffi::RSMPI_COMM_WORLD, &mut comm))?;
+        let (mut comm, mut size) = (table().comm_null, 0);
+        call!(MPI_Comm_dup(table().comm_world, &mut comm))?;
         call!(MPI_Comm_size(comm, &mut size))?;
         let start = Instant::now();
         let both = |rank| {

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 
-use ::mpi::ffi;
 use oxshmem_core::Result;
+use oxshmem_mpi::{Comm, Status};
 
-use super::calls::{Request, byte, call};
+use super::calls::{Request, byte, call, source_and_len};
+use super::library::table;
 use crate::protocol::wire::MESSAGE_BYTES;
 use crate::transport::traits::{Buffers, Envelope, Pending, Transport};
 
@@ -15,7 +16,7 @@ const POSTED: usize = 8;
 const MESSAGE_TAG: c_int = 0;
 
 pub struct MpiTransport {
-    comm: ffi::MPI_Comm,
+    comm: Comm,
     /// MPI fills these in order, so only the first needs a test.
     posted: VecDeque<(Request, Vec<u8>)>,
     /// The buffer to post at the next `receive`. Posting it at once would delay the reply to the
@@ -32,7 +33,7 @@ unsafe impl Send for MpiTransport {}
 
 impl MpiTransport {
     /// `comm` outlives the transport's use.
-    pub(super) fn new(comm: ffi::MPI_Comm) -> Result<Self> {
+    pub(super) fn new(comm: Comm) -> Result<Self> {
         let mut transport = Self {
             comm,
             posted: VecDeque::new(),
@@ -51,15 +52,7 @@ impl MpiTransport {
         let (to, count) = (buffer.as_mut_ptr().cast(), MESSAGE_BYTES as c_int);
         // SAFETY: the buffer has that capacity, and is kept beside the request.
         let request = Request::start(|request| unsafe {
-            call!(MPI_Irecv(
-                to,
-                count,
-                byte(),
-                ffi::RSMPI_ANY_SOURCE,
-                MESSAGE_TAG,
-                self.comm,
-                request
-            ))
+            call!(MPI_Irecv(to, count, byte(), table().any_source, MESSAGE_TAG, self.comm, request))
         })?;
         self.posted.push_back((request, buffer));
         Ok(())
@@ -92,14 +85,11 @@ impl Transport for MpiTransport {
         }
         let Some(status) = self.posted[0].0.test()? else { return Ok(None) };
         let (_, mut buffer) = self.posted.pop_front().expect("it was just tested");
-        let mut count = 0;
+        let (pe, len) = source_and_len(&status)?;
         // SAFETY: MPI has written this many bytes into the buffer.
-        unsafe {
-            call!(MPI_Get_count(&status, byte(), &mut count))?;
-            buffer.set_len(count as usize);
-        }
+        unsafe { buffer.set_len(len) };
         self.unposted = Some(std::mem::replace(message, buffer));
-        Ok(Some(status.MPI_SOURCE as usize))
+        Ok(Some(pe))
     }
 
     fn advance(&mut self, spare: &mut Buffers) -> Result<bool> {
@@ -145,7 +135,7 @@ impl Transport for MpiTransport {
     fn has_arrived(&mut self, from: Envelope) -> Result<bool> {
         let (rank, tag, mut found) = (from.pe as c_int, from.tag.into(), 0);
         // SAFETY: the communicator is live.
-        unsafe { call!(MPI_Iprobe(rank, tag, self.comm, &mut found, ffi::RSMPI_STATUS_IGNORE)) }?;
+        unsafe { call!(MPI_Iprobe(rank, tag, self.comm, &mut found, &mut Status::default())) }?;
         Ok(found != 0)
     }
 
@@ -164,7 +154,7 @@ impl Transport for MpiTransport {
             // SAFETY: the request is live, and its buffer is kept until the wait is over.
             unsafe {
                 call!(MPI_Cancel(request))?;
-                call!(MPI_Wait(request, ffi::RSMPI_STATUS_IGNORE))
+                call!(MPI_Wait(request, &mut Status::default()))
             }
         })
     }

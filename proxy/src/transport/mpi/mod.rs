@@ -1,48 +1,68 @@
-//! The network over MPI, and the functions that concern the whole process's MPI. No other part of
-//! the crate calls it.
+//! The network over MPI, and the functions that concern the whole process's MPI.
+//!
+//! Every call goes through the table of `oxshmem-mpi`, so this code is the same whether MPI is linked
+//! or loaded at run time.
 
 mod calls;
 mod communicator;
 mod control;
 mod domain;
 mod finalize_workaround;
+mod library;
 mod messages;
 mod process;
+mod search;
 mod window;
 
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 
-use ::mpi::ffi;
 use calls::call;
 use communicator::Communicator;
 use control::MpiControl;
 use domain::MpiDomain;
 pub use domain::has_rdma;
+use library::table;
+pub use library::{Library, load};
 use messages::MpiTransport;
+use oxshmem_core::settings::Settings;
 use oxshmem_core::{Result, error};
-pub use process::{abandon, abort, finalize, is_initialized, leave_finalizing_to_caller, library};
+pub use process::{
+    abandon, abort, cuda_is_running, finalize, is_initialized, leave_finalizing_to_caller, library,
+    rank_and_size, share_with_program,
+};
 
 use super::traits::{Bootstrap, Connection, Control, Network};
 
-/// Whether there is an MPI for [`start`] to use.
+/// Whether a job is to [`start`] MPI, which this loads. [`load`] says why there is none.
+///
+/// One that the user has named, or that the program has started, counts even if it cannot be used:
+/// `start` then says why.
 pub fn is_available() -> bool {
-    true
+    load().is_ok()
+        || Settings::from_env().is_ok_and(|settings| settings.mpi_library.is_some())
+        || Library::in_process().is_some_and(Library::has_started)
 }
 
 /// Starts MPI unless it is running, and duplicates `MPI_COMM_WORLD`. Collective.
 pub fn start() -> Result<Box<dyn Network>> {
     process::initialize()?;
     // SAFETY: MPI is running, so its world exists.
-    Ok(Box::new(unsafe { Communicator::from_raw(ffi::RSMPI_COMM_WORLD) }?))
+    Ok(Box::new(unsafe { Communicator::from_raw(table().comm_world) }?))
 }
 
 /// Duplicates the `MPI_Comm` that `comm` points to. Collective over it.
 ///
 /// # Safety
 /// If MPI is running, that is null or a live communicator.
-pub unsafe fn from_raw(comm: *const std::ffi::c_void) -> Result<Box<dyn Network>> {
+pub unsafe fn from_raw(comm: *const c_void) -> Result<Box<dyn Network>> {
+    // The program's MPI may be running, and lack a plug-in.
+    Library::in_process().map(|_| load()).transpose()?;
+    if !is_initialized() {
+        return Err(error!(Launch, "a communicator was given, but MPI is not running"));
+    }
     // SAFETY: the caller's promise.
-    Ok(Box::new(unsafe { Communicator::from_raw(comm.cast::<ffi::MPI_Comm>().read()) }?))
+    Ok(Box::new(unsafe { Communicator::from_raw((table().read_comm)(comm)) }?))
 }
 
 impl Network for Communicator {
@@ -51,7 +71,7 @@ impl Network for Communicator {
         // SAFETY: a communicator shows that MPI is running.
         let threaded = unsafe {
             call!(MPI_Query_thread(&mut level))?;
-            level >= ffi::RSMPI_THREAD_MULTIPLE
+            level >= table().thread_multiple
         };
         let ranks = self.allgather(&[threaded.into(), has_rdma().into()])?;
         let all = |field: usize| ranks.chunks(2).all(|rank| rank[field] == 1);

@@ -1,83 +1,142 @@
 //! The start and finalization of MPI, which happen once in a process.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use ::mpi::ffi;
+use libloading::os::unix::{Library, RTLD_LAZY};
 use oxshmem_core::{Result, error};
+use oxshmem_mpi::Table;
 use parking_lot::Mutex;
 
 use super::calls::{call, version};
+use super::library::{if_present, load, table};
 
 /// The process that must finalize MPI at its exit, or 0. A forked child must not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-/// How many networks have not ended cleanly. While there is one, finalizing could wait for ever.
-pub(super) static LIVE: AtomicUsize = AtomicUsize::new(0);
+/// How many communicators have not been freed. While there is one, finalizing could wait for ever.
+static USERS: AtomicUsize = AtomicUsize::new(0);
 /// Set by [`abandon`].
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 /// Set by [`leave_finalizing_to_caller`].
 static CALLER_FINALIZES: AtomicBool = AtomicBool::new(false);
+/// Set by [`share_with_program`].
+static SHARED: AtomicBool = AtomicBool::new(false);
 /// What [`before_finalize`] has been given.
 static ACTIONS: Mutex<Vec<Action>> = Mutex::new(Vec::new());
 
 type Action = Box<dyn FnOnce() + Send>;
 
-/// Starts MPI unless it is running. Collective.
+/// Loads MPI, and starts it unless it is running. Collective.
 pub(super) fn initialize() -> Result<()> {
+    extern "C" fn at_exit() {
+        if !CALLER_FINALIZES.load(SeqCst) {
+            finalize();
+        }
+    }
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock();
+    let level = load()?.thread_multiple;
     if is_finalized() {
         return Err(error!(Launch, "MPI cannot start again: call MPI_Finalize after the last job"));
     }
     // SAFETY: MPI is started at most once.
     unsafe {
         if !is_initialized() {
-            call!(MPI_Init_thread(null_mut(), null_mut(), ffi::RSMPI_THREAD_MULTIPLE, &mut 0))?;
+            call!(MPI_Init_thread(null_mut(), null_mut(), level, &mut 0))?;
             OWNER.store(std::process::id(), SeqCst);
-            libc::atexit(finalize_at_exit);
+            libc::atexit(at_exit);
         }
     }
     Ok(())
 }
 
+fn ask(question: fn(&Table) -> unsafe extern "C" fn(*mut c_int) -> c_int) -> bool {
+    let mut answer = 0;
+    // SAFETY: both questions may be asked at any time.
+    if_present().map(|table| unsafe { question(table)(&mut answer) });
+    answer != 0
+}
+
 /// Whether MPI has been started, by anyone, and not finalized.
 pub fn is_initialized() -> bool {
-    let mut started = 0;
-    // SAFETY: this may be called at any time.
-    unsafe { ffi::MPI_Initialized(&mut started) };
-    started != 0 && !is_finalized()
+    ask(|table| table.MPI_Initialized) && !is_finalized()
 }
 
-/// Whether this library started MPI, and is the one to finalize it.
-fn owns_mpi() -> bool {
-    OWNER.load(SeqCst) == std::process::id()
+pub(super) fn is_finalized() -> bool {
+    ask(|table| table.MPI_Finalized)
 }
 
-/// Keeps MPI from being finalized at exit: after a failure, when the other ranks may never join in.
+/// This process's rank in `MPI_COMM_WORLD`, and its size, if MPI is running.
+pub fn rank_and_size() -> Option<(usize, usize)> {
+    let (world, mut rank, mut size) = (is_initialized().then(table)?.comm_world, 0, 0);
+    // SAFETY: MPI is running.
+    unsafe { call!(MPI_Comm_rank(world, &mut rank)).and(call!(MPI_Comm_size(world, &mut size))) }
+        .ok()?;
+    Some((rank as usize, size as usize))
+}
+
+/// Keeps MPI from being finalized at exit, after a failure: the other ranks may never join in.
 pub fn abandon() {
     ABANDONED.store(true, SeqCst);
 }
 
-/// For a caller that ends its job after the exit handlers have run, and then calls
-/// [`finalize`].
+/// For a caller that ends its job after the exit handlers have run, and then calls [`finalize`].
 pub fn leave_finalizing_to_caller() {
     CALLER_FINALIZES.store(true, SeqCst);
 }
 
+/// The program has begun to use the MPI that this library started, and so its exit handlers may.
+pub fn share_with_program() {
+    SHARED.store(true, SeqCst);
+}
+
 /// At the process's exit: finalizes an MPI that this library started, if every job ended cleanly.
 pub fn finalize() {
-    let clean = LIVE.load(SeqCst) == 0 && !ABANDONED.load(SeqCst);
-    if clean && owns_mpi() && !is_finalized() {
+    let clean = USERS.load(SeqCst) == 0 && !ABANDONED.load(SeqCst);
+    if clean && OWNER.load(SeqCst) == std::process::id() && !is_finalized() {
         // SAFETY: we started MPI, and nothing of ours uses it any more.
-        unsafe { ffi::MPI_Finalize() };
+        _ = unsafe { call!(MPI_Finalize()) };
     }
 }
 
-/// MPI's name and version, without starting it.
+/// Counts a new communicator.
+pub(super) fn add_user() {
+    USERS.fetch_add(1, SeqCst);
+}
+
+/// Counts a communicator that has been freed.
+///
+/// A CUDA-aware MPI calls CUDA as it is finalized, and CUDA ends in an exit handler of its own.
+/// Handlers run newest first, so one that is registered now comes before it, even during the exit.
+pub(super) fn remove_user() {
+    extern "C" fn before_cuda_ends() {
+        if !SHARED.load(SeqCst) {
+            finalize();
+        }
+    }
+    if USERS.fetch_sub(1, SeqCst) == 1 && cuda_is_running() {
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::atexit(before_cuda_ends) };
+    }
+}
+
+/// Whether anything in this process has started CUDA: the program, MPI or this library.
+pub fn cuda_is_running() -> bool {
+    // SAFETY: nothing is loaded. The call has this signature, and does not start the driver.
+    unsafe {
+        Library::open(Some("libcuda.so.1"), libc::RTLD_NOLOAD | RTLD_LAZY).is_ok_and(|driver| {
+            let count =
+                driver.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(b"cuDeviceGetCount");
+            count.is_ok_and(|count| count(&mut 0) == 0)
+        })
+    }
+}
+
+/// The name and version of the MPI that a job would use, which this loads and does not start.
 pub fn library() -> Option<String> {
-    let text = version()?;
+    let text = load().ok().and_then(|_| version())?;
     let words = text.split([',', '\n']).next()?.split_whitespace();
     Some(words.filter(|word| *word != "Version:").collect::<Vec<_>>().join(" "))
 }
@@ -86,52 +145,22 @@ pub fn library() -> Option<String> {
 pub fn abort(status: i32) {
     if is_initialized() {
         // SAFETY: MPI is running.
-        unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status) };
+        _ = unsafe { call!(MPI_Abort(table().comm_world, status)) };
     }
 }
 
-/// Has `MPI_Finalize`, whoever calls it, start by calling `action`, and then those given before
-/// it. This uses an attribute of `MPI_COMM_SELF`, whose destructor MPI runs while all of it
-/// still works.
+/// Has `MPI_Finalize`, whoever calls it, start by calling `action`, and then those given before it.
+/// MPI is running.
 pub(super) fn before_finalize(action: Action) -> Result<()> {
-    unsafe extern "C" fn run(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+    extern "C" fn run() {
         let actions = std::mem::take(&mut *ACTIONS.lock());
         actions.into_iter().rev().for_each(|action| action());
-        0
     }
-    unsafe extern "C" fn no_copy(
-        _: ffi::MPI_Comm,
-        _: c_int,
-        _: *mut c_void,
-        _: *mut c_void,
-        _: *mut c_void,
-        copied: *mut c_int,
-    ) -> c_int {
-        // SAFETY: MPI gives a place for the answer.
-        unsafe { *copied = 0 };
-        0
-    }
-    let (mut actions, mut key) = (ACTIONS.lock(), 0);
+    let mut actions = ACTIONS.lock();
     if actions.is_empty() {
-        // SAFETY: a network shows that MPI is running, and `run` reads none of its arguments.
-        unsafe {
-            call!(MPI_Comm_create_keyval(Some(no_copy), Some(run), &mut key, null_mut()))?;
-            call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, null_mut()))?;
-        }
+        // SAFETY: MPI is running.
+        unsafe { call!(before_finalize(run)) }?;
     }
     actions.push(action);
     Ok(())
-}
-
-pub(super) fn is_finalized() -> bool {
-    let mut finalized = 0;
-    // SAFETY: this may be called at any time.
-    unsafe { ffi::MPI_Finalized(&mut finalized) };
-    finalized != 0
-}
-
-extern "C" fn finalize_at_exit() {
-    if !CALLER_FINALIZES.load(SeqCst) {
-        finalize();
-    }
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::c_int;
 
-use ::mpi::ffi;
 use oxshmem_core::segment::Segment;
 use oxshmem_core::{Result, error};
+use oxshmem_mpi::Win;
 
 use super::calls::{Request, byte, call};
 use super::communicator::Communicator;
+use super::library::table;
 use crate::transport::traits::{Bootstrap, Pending, Registration, RmaAddress};
 
 /// Contexts share this many windows, so that one's flush seldom waits for another's puts.
@@ -16,7 +17,7 @@ const POOL: usize = 4;
 /// A fixed pool of windows over one segment of host memory. Making a window is collective and making a
 /// context is not, so contexts share them.
 pub struct WindowProxy {
-    windows: Vec<ffi::MPI_Win>,
+    windows: Vec<Win>,
     len: usize,
 }
 
@@ -33,14 +34,14 @@ impl WindowProxy {
     pub(super) unsafe fn create(network: &Communicator, segment: &Segment) -> Result<Self> {
         let base = segment.mapped(0, network.rank());
         let mut pool = Self { windows: Vec::new(), len: base.map_or(0, |_| segment.backed()) };
-        let (base, len) = (base.unwrap_or_default().cast(), pool.len as ffi::MPI_Aint);
+        let (base, len) = (base.unwrap_or_default().cast(), pool.len as isize);
         for _ in 0..POOL {
             // SAFETY: the caller vouches for the memory, and a window is used only once it exists.
             let made = unsafe {
-                let mut window = ffi::RSMPI_WIN_NULL;
-                call!(MPI_Win_create(base, len, 1, ffi::RSMPI_INFO_NULL, network.comm, &mut window))
-                    .and_then(|()| call!(MPI_Win_set_errhandler(window, ffi::RSMPI_ERRORS_RETURN)))
-                    .and_then(|()| call!(MPI_Win_lock_all(ffi::MPI_MODE_NOCHECK as c_int, window)))
+                let mut window = Win::default();
+                call!(MPI_Win_create(base, len, 1, table().info_null, network.comm, &mut window))
+                    .and_then(|()| call!(MPI_Win_set_errhandler(window, table().errors_return)))
+                    .and_then(|()| call!(MPI_Win_lock_all(table().mode_nocheck as c_int, window)))
                     .map(|()| window)
             };
             let ranks = network.allgather(&[made.is_ok().into()])?;
@@ -55,9 +56,9 @@ impl WindowProxy {
     }
 
     /// The rank, the displacement and the window of `at`.
-    fn locate(&self, at: RmaAddress) -> (c_int, ffi::MPI_Aint, ffi::MPI_Win) {
+    fn locate(&self, at: RmaAddress) -> (c_int, isize, Win) {
         let window = self.windows[usize::from(at.context.0) % POOL];
-        (at.pe as c_int, at.offset as ffi::MPI_Aint, window)
+        (at.pe as c_int, at.offset as isize, window)
     }
 }
 
@@ -105,7 +106,7 @@ impl Registration for WindowProxy {
 struct WindowPut {
     request: Request,
     /// The window and the rank to flush before the put counts as done.
-    flush: Option<(ffi::MPI_Win, c_int)>,
+    flush: Option<(Win, c_int)>,
 }
 
 impl Pending for WindowPut {
