@@ -7,6 +7,7 @@ mod jobs;
 mod kernels;
 mod manual;
 mod measure;
+mod network;
 mod programs;
 mod repository;
 mod row;

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use crate::error::Result;
 use crate::jobs::{self, Figures, Job, Layout};
-use crate::kernels;
 use crate::programs::{self, Mpi, Ours};
 use crate::row::{Row, size};
+use crate::{kernels, network};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Comparison {
@@ -29,30 +29,11 @@ pub enum Comparison {
     Oversubscribed,
     /// Random access and the bucket sort
     Programs,
-    /// Puts, gets and atomics over TCP, against bare MPI
+    /// Puts, gets and atomics over TCP, by MPI and by libfabric, against each of those alone
     Network,
     /// Kernels, against NVSHMEM
     Kernels,
 }
-
-/// Our figure in `benches/network`, its unit, and the figures of bare MPI to put beside it.
-const NETWORK: &[(&str, &str, &[&str])] = &[
-    ("get 8 B", "µs", &["MPI round trip"]),
-    ("fetch-add", "µs", &["MPI round trip"]),
-    ("put 8 B and quiet", "µs", &["MPI round trip"]),
-    ("round trip polled with plain loads", "µs", &["round trip polled in the library"]),
-    ("scattered 8-byte puts", "million/s", &["MPI_Put 8 B", "packed MPI_Send of puts"]),
-    ("scattered adds", "million/s", &["packed MPI_Send of adds"]),
-    ("put 64 KiB and quiet", "GB/s", &["MPI_Put 64 KiB", "MPI_Send 64 KiB"]),
-    ("put 4 MiB and quiet", "GB/s", &["MPI_Put 4 MiB", "MPI_Send 4 MiB"]),
-    ("get 4 MiB", "GB/s", &["MPI_Send 4 MiB"]),
-    ("fetch-add beside another context's bulk puts, mean", "µs", &[]),
-    ("fetch-add on a sleeping target, median", "µs", &["MPI round trip"]),
-    ("fetch-add on a sleeping target, 99th percentile", "µs", &[]),
-    ("fetch-add on a computing target, median", "µs", &["MPI round trip"]),
-    ("fetch-add on a computing target, 99th percentile", "µs", &[]),
-    ("an idle PE", "% of a core", &[]),
-];
 
 /// What the comparisons of one run share.
 pub struct Setup {
@@ -338,24 +319,20 @@ impl Setup {
 
     fn network(&self) -> Result<Vec<Row>> {
         let job = |side| self.our_job("network", 2, Layout::Tcp, &[side]);
-        let jobs = [job("ours")?, job("bare")?];
-        let (figures, mut rows) = (self.medians(&jobs)?, Vec::new());
-        for (case, unit, peers) in NETWORK {
-            // An MPI that cannot make a window over TCP has no figures of MPI_Put.
-            let mut peers: Vec<_> = peers
-                .iter()
-                .filter_map(|peer| {
-                    Some((*peer, figures.iter().find_map(|job| job.get(peer).ok())?))
-                })
-                .map(Some)
-                .collect();
-            peers.extend(peers.is_empty().then_some(None));
-            let value = figures[0].get(case)?;
-            rows.extend(
-                peers
-                    .into_iter()
-                    .map(|peer| Row::new("2 PEs over loopback TCP", case, unit, value, peer)),
-            );
+        let mut jobs = vec![job("ours")?, job("bare")?];
+        if programs::has_libfabric() {
+            let (ours, bare) = (job("ours")?, PeerProgram::Mpi("fabric", &[]));
+            jobs.push(Job { launch: ours.launch.env("OXSHMEM_TRANSPORT", "fabric"), ..ours });
+            jobs.push(self.peer_job(&self.mpis[0], bare, 2, Layout::Tcp, &[])?);
+        } else {
+            eprintln!("compare: skipping libfabric, whose headers are not installed");
+        }
+        let figures = self.medians(&jobs)?;
+        let (group, by_mpi) = ("2 PEs over loopback TCP", &figures[0]);
+        let mut rows = network::rows(group, (by_mpi, &figures[1]), None)?;
+        if let [_, _, ours, bare] = &figures[..] {
+            let group = format!("{group}, by libfabric");
+            rows.extend(network::rows(&group, (ours, bare), Some(by_mpi))?);
         }
         Ok(rows)
     }

@@ -114,7 +114,14 @@ pub fn peer(compiler: &Path, name: &str, defines: &[&str], program: &Path) -> Re
     // Open MPI from conda-forge would look for conda's compiler.
     command.env("OMPI_CC", "cc").arg("-O3").args(defines.iter().map(|name| format!("-D{name}")));
     command.arg(repository::path(&format!("benches/peers/{name}.c")));
+    command.args((name == "fabric").then_some("-lfabric"));
     output(command.arg("-o").arg(program)).map(drop)
+}
+
+/// Whether the compiler finds libfabric's headers.
+pub fn has_libfabric() -> bool {
+    let found = Command::new("cc").args(["-E", "-include", "rdma/fabric.h", "-xc", "-"]).output();
+    found.is_ok_and(|found| found.status.success())
 }
 
 /// Compiles `benches/nvshmem/peer.cu` to `program`, with the NVSHMEM in `home`.
