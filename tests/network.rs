@@ -2,6 +2,7 @@
 #![cfg(feature = "mpi")]
 
 mod common;
+mod fabric;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

@@ -68,6 +68,8 @@ settings! {
         "Where the GPU heap lies: device (the GPU's memory) or pinned (host memory, which the CPU can load and store). Default: device.";
     gpu_teams: usize = "OXSHMEM_GPU_TEAMS", positive,
         "How many teams can have a number, by which kernels find them, at once; 4,080 at most. Default: 256.";
+    gpu_rdma: bool = "OXSHMEM_GPU_RDMA", switch,
+        "Register the GPU heap with libfabric, so that bulk data goes straight between GPUs. Default: 0.";
     gpu_vendor: String = "OXSHMEM_GPU_VENDOR", vendor,
         "Whose GPUs to use on a machine that has both: amd or nvidia. Default: nvidia.";
     amd_virtual_heap: bool = "OXSHMEM_AMD_HEAP", amd_heap,

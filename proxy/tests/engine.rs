@@ -200,7 +200,7 @@ fn proxy_threads_alone_serve_a_source_and_keep_its_fence() {
 
 #[test]
 fn staging_never_deadlocks_when_all_put_and_get_on_many_contexts() {
-    for reach in &Reach::ALL[1..Reach::ALL.len().min(3)] {
+    for reach in &Reach::ALL[1..Reach::ALL.len().min(4)] {
         reach.run(3, |pe| {
             let len = 2 * MIB + 1;
             let mut buffers = vec![[9, pe.me as u8 + 1, 9].map(|byte| vec![byte; len]); 8];

@@ -33,7 +33,7 @@ impl Returned {
     #[track_caller]
     pub fn new(world: &Group<'_>, backing: &dyn Backing) -> Result<Self> {
         let tag = Tag::new(CallKind::OpenHeap, backing.kind() as u64, 0);
-        let able = backing.can_discard() && !world.ep.proxy.uses_rma();
+        let able = backing.can_discard() && !world.ep.proxy.pins_pages();
         Ok(Self { enabled: world.min_max(tag, able.into())?.least == 1, ..Self::default() })
     }
 

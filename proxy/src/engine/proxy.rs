@@ -286,29 +286,34 @@ impl Proxy {
         self.shared.lock().engine.release(ctx);
     }
 
-    /// Whether the transport registers host segments for RMA, which pins their pages.
-    pub fn uses_rma(&self) -> bool {
-        self.domain.as_ref().is_some_and(|domain| domain.uses_rma())
+    /// Whether host segments must keep their pages, since a network card has registered them.
+    pub fn pins_pages(&self) -> bool {
+        self.domain.as_ref().is_some_and(|domain| domain.pins_pages())
     }
 
-    /// Registers a host segment for RMA anew, if the transport uses that. Collective over the job,
+    /// Registers a segment for RMA anew, if the transport uses that. Collective over the job,
     /// between two barriers after each growth.
     pub fn segment_grew(&self, segment: u8) -> Result<()> {
         let index = usize::from(segment);
         let domain = self.domain.as_ref().filter(|domain| domain.uses_rma());
-        let host = self.segments.get(segment).filter(|grown| grown.kind() == MemoryKind::Host);
-        let (Some(domain), Some(grown), 1..) = (domain, host, segment) else { return Ok(()) };
+        let (Some(domain), Some(grown), 1..) = (domain, self.segments.get(segment), segment) else {
+            return Ok(());
+        };
         let old = {
             let registrations = &mut self.shared.lock().engine.registrations;
             registrations.resize(registrations.len().max(index + 1), None);
             registrations[index].take()
         };
-        if let Some(old) = old {
+        let is_host = grown.kind() == MemoryKind::Host;
+        if let Some(old) = old.filter(|_| is_host) {
             self.drive_until(|| Ok(Arc::strong_count(&old) == 1))?;
             old.free()?;
         }
+        let describe = |address, len| self.shared.lock().engine.io.gpu()?.describe(address, len);
         // SAFETY: `start` was promised that segments outlive the proxy.
-        let new = unsafe { domain.register(grown) }?;
+        let new = unsafe {
+            if is_host { domain.register(grown) } else { domain.register_gpu(grown, &describe) }
+        }?;
         self.shared.lock().engine.registrations[index] = new;
         Ok(())
     }

@@ -375,6 +375,7 @@ impl Engine {
         if let Some(count @ 1..) = self.io.gpu.as_ref().map(|gpu| gpu.copies) {
             lines.push(format!("the GPU's driver has not finished {count} of the proxy's copies"));
         }
+        lines.extend(self.io.transports.network.iter().flat_map(|network| network.outstanding()));
         lines
     }
 }

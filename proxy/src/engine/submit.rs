@@ -8,7 +8,7 @@
 use std::time::Instant;
 
 use oxshmem_core::atomic::{Amo, AtomicOp};
-use oxshmem_core::segment::{Addr, MemoryKind};
+use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
 use super::inbound::{locate, locate_word};
@@ -278,7 +278,7 @@ impl Engine {
             };
             let registration = self.registrations.get(usize::from(at.segment()))?.as_ref()?;
             let fits = len > INLINE_BYTES && registration.covers(at.offset() + len);
-            (fits && local.kind == MemoryKind::Host).then(|| {
+            (fits && registration.reaches(local, len)).then(|| {
                 let at = RmaAddress { pe: flow.pe, offset: at.offset(), context: flow.context };
                 Direct::Rma(Remote { registration: registration.clone(), at })
             })

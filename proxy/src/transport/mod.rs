@@ -16,7 +16,8 @@ pub use doorbell::{Doorbell, NetworkDoorbell, Request, Ring, Ringer, ThreadState
 pub use fabric::connect as connect_fabric;
 pub use shm::{MAILBOX_BYTES, ShmTransport, doorbell_name};
 pub use traits::{
-    Bootstrap, Connection, Control, Domain, Envelope, Network, Pending, Registration, RmaAddress,
+    Bootstrap, Connection, Control, Domain, Envelope, GpuRange, Network, Pending, Registration,
+    RmaAddress,
 };
 #[cfg(test)]
 pub use traits::{Buffers, Transport};

@@ -8,12 +8,13 @@
 
 use std::mem::ManuallyDrop;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use oxshmem_core::segment::Segment;
 use oxshmem_core::{Error, Result};
 
-use crate::protocol::ContextId;
+use crate::protocol::{ContextId, Local};
 
 /// What matches a send of a bulk fragment with its receive: the other PE, and a tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +136,11 @@ pub trait Transport: Send {
     /// is not passed again.
     fn is_done(&mut self, token: u64) -> Result<bool>;
 
+    /// For a stall report: a line for each thing that holds up this PE's sends.
+    fn outstanding(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Stops receiving. It is the last call, made when no PE has anything in flight. A transport
     /// that is never closed is never dropped either, unless it is the node's own.
     fn close(&mut self) -> Result<()> {
@@ -153,12 +159,30 @@ pub trait Domain: Send + Sync {
     /// Whether bulk data is to move by remote memory access (RMA). All PEs give the same answer.
     fn uses_rma(&self) -> bool;
 
+    /// Whether registered host memory must keep its pages.
+    fn pins_pages(&self) -> bool {
+        self.uses_rma()
+    }
+
     /// Opens the backed part of a host segment to other PEs' RMA. Collective. If any PE cannot, all
     /// give an error, or all give `None` and stop using RMA.
     ///
     /// # Safety
     /// The segment stays mapped until the registration is freed.
     unsafe fn register(&self, segment: &Segment) -> Result<Option<Arc<dyn Registration>>>;
+
+    /// Opens the backed part of a GPU's segment to RMA, if the transport can, after each growth by one
+    /// chunk. Collective. Its earlier registrations stay valid, and are not freed.
+    ///
+    /// # Safety
+    /// The segment stays mapped until the transport is closed.
+    unsafe fn register_gpu(
+        &self,
+        _segment: &Segment,
+        _describe: DescribeGpu<'_>,
+    ) -> Result<Option<Arc<dyn Registration>>> {
+        Ok(None)
+    }
 
     /// Arranges that `report` is called, with the cause, if the program shuts down the library under
     /// this transport. The transport still works during that call, which may follow `close`.
@@ -170,6 +194,19 @@ pub trait Domain: Send + Sync {
     /// Frees the domain, after its registrations have been freed and its transport closed.
     fn close(&self);
 }
+
+/// What a network card's driver needs to know of a range of GPU memory.
+pub struct GpuRange {
+    /// Whether the GPU is AMD's, and not NVIDIA's.
+    pub is_amd: bool,
+    /// The GPU's number in this process.
+    pub ordinal: usize,
+    /// A dma-buf that holds the range, and its offset there, if the GPU's driver exports one.
+    pub dmabuf: Option<(OwnedFd, u64)>,
+}
+
+/// Describes the range with this address and length, which lies in one chunk.
+pub type DescribeGpu<'a> = &'a dyn Fn(usize, usize) -> Result<GpuRange>;
 
 /// A network transport, ready for a [`Proxy`](crate::Proxy). Its ranks are the PEs.
 pub struct Connection {
@@ -201,11 +238,16 @@ pub trait Registration: Send + Sync {
         true
     }
 
+    /// Whether `len` bytes at `local` can be this PE's end of a put or a get.
+    fn reaches(&self, local: Local, _len: usize) -> bool {
+        local.is_host()
+    }
+
     /// Starts to write a fragment. It is done when `from` may be reused. With `flush`, it is done
     /// only when it, and the context's earlier puts to that PE, are visible there.
     ///
     /// # Safety
-    /// `from` is host memory, readable for `len` bytes until the put is done.
+    /// It [reaches](Self::reaches) `from`, which is readable for `len` bytes until the put is done.
     unsafe fn put(
         &self,
         to: RmaAddress,
@@ -217,7 +259,7 @@ pub trait Registration: Send + Sync {
     /// Starts to read a fragment. It is done when the data is there.
     ///
     /// # Safety
-    /// `to` is host memory, writable for `len` bytes until the get is done.
+    /// It [reaches](Self::reaches) `to`, which is writable for `len` bytes until the get is done.
     unsafe fn get(&self, to: *mut u8, from: RmaAddress, len: usize) -> Result<Box<dyn Pending>>;
 
     /// Ends the registration. Collective, when nothing is under way; it is not used afterwards.

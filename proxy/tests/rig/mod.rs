@@ -19,6 +19,10 @@ pub const GPU: u8 = 2;
 pub const SEGMENT_BYTES: usize = 64 << 20;
 const BARRIER: ContextId = ContextId(4095);
 
+/// In place of a transport's name: libfabric, with the modes of `verbs`.
+#[cfg(feature = "mpi")]
+const ON_MOCK: &str = "verbs;ofi_rxm";
+
 /// Zeroed memory that is never unmapped.
 pub fn map(len: usize) -> *mut u8 {
     let (access, kind) =
@@ -48,9 +52,11 @@ impl Reach {
         #[cfg(feature = "mpi")]
         Self::Mpi("messages"),
         #[cfg(feature = "mpi")]
+        Self::Mpi("fabric"),
+        #[cfg(feature = "mpi")]
         Self::Mpi("windows"),
         #[cfg(feature = "mpi")]
-        Self::Mpi("fabric"),
+        Self::Mpi(ON_MOCK),
     ];
 
     /// Runs `body` on each of `pes`.
@@ -67,14 +73,17 @@ impl Reach {
             if transport == "windows" && old && oxshmem_harness::on_test_hosts() {
                 return;
             }
-            return oxshmem_harness::Launch::mpirun(pes).env("OXSHMEM_TRANSPORT", transport).run(
-                || {
-                    let network = oxshmem_proxy::mpi::start().unwrap();
-                    let (me, mailbox) = (network.rank(), map(MAILBOX_BYTES).addr());
-                    let bases = |segment, pe| if pe == me { base(segment) } else { 0 };
-                    Pe::run(me, pes, bases, (vec![me], vec![mailbox]), Some(network), &body);
-                },
-            );
+            let launch = oxshmem_harness::Launch::mpirun(pes);
+            let launch = match transport {
+                ON_MOCK => launch.on_fabric_mock(ON_MOCK).env("OXSHMEM_TRANSPORT", "fabric"),
+                _ => launch.env("OXSHMEM_TRANSPORT", transport),
+            };
+            return launch.run(|| {
+                let network = oxshmem_proxy::mpi::start().unwrap();
+                let (me, mailbox) = (network.rank(), map(MAILBOX_BYTES).addr());
+                let bases = |segment, pe| if pe == me { base(segment) } else { 0 };
+                Pe::run(me, pes, bases, (vec![me], vec![mailbox]), Some(network), &body);
+            });
         }
         // A process that is a PE of a later launch has no use for this one.
         if std::env::var_os("HARNESS_CASE").is_some() {

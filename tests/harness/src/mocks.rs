@@ -1,4 +1,4 @@
-//! Runs a job on mocks of AMD's or NVIDIA's libraries, which are loaded in place of the real ones.
+//! Runs a job on mocks of AMD's or NVIDIA's libraries or of libfabric, which are loaded in place of the real ones.
 //!
 //! | variable | meaning |
 //! |---|---|
@@ -18,6 +18,9 @@
 //! | `MOCK_FAIL`, `MOCK_FAIL_RANK` | fail the Nth call, or all calls of a name; only on this rank |
 //! | `MOCK_STUCK_EVENTS` | if set, a query finds no event done |
 //! | `MOCK_LEAKS` | if set, print `mock: leaked` at exit for each handle that is still held |
+//! | `MOCK_FABRIC_MINOR` | libfabric's version is 1 and this; by default 20 |
+//! | `MOCK_LOCKED` | libfabric registers no more than this many bytes for RMA |
+//! | `MOCK_LOST` | libfabric loses each endpoint's Nth message |
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -32,8 +35,16 @@ macro_rules! sources {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../mock/", $name)))),+] };
 }
 
-const SOURCES: [(&str, &str); 7] =
-    sources!("calls.hpp", "cuda.cpp", "rocm.cpp", "hip.hpp", "hsa.hpp", "machine.hpp", "vmem.hpp");
+const SOURCES: [(&str, &str); 8] = sources!(
+    "calls.hpp",
+    "cuda.cpp",
+    "fabric.cpp",
+    "rocm.cpp",
+    "hip.hpp",
+    "hsa.hpp",
+    "machine.hpp",
+    "vmem.hpp"
+);
 
 impl Launch {
     /// Runs the job on mocks of ROCm 6, with eight GPUs.
@@ -56,12 +67,26 @@ impl Launch {
         self.with_libraries(folder(&["cuda.cpp"], ["libcuda.so.1", "libnvidia-ml.so.1"]), "nvidia")
     }
 
+    /// Runs the job on a mock of libfabric with one provider: `verbs;ofi_rxm`, `efa` or `cxi`.
+    #[must_use]
+    pub fn on_fabric_mock(self, provider: &str) -> Self {
+        // Open MPI would load it too.
+        let launch = self.env("OMPI_MCA_btl", "^ofi").env("OMPI_MCA_mtl", "^ofi");
+        let folder = folder(&["fabric.cpp"], ["mock.so", "libfabric.so.1"]);
+        launch.loading_from(folder).env("MOCK_PROVIDER", provider)
+    }
+
     fn with_libraries(self, folder: PathBuf, vendor: &str) -> Self {
-        let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        self.loading_from(folder).env("OXSHMEM_GPU_VENDOR", vendor)
+    }
+
+    fn loading_from(self, folder: PathBuf) -> Self {
+        let given = self.env.iter().rfind(|(name, _)| name == "LD_LIBRARY_PATH");
+        let given = given.map(|(_, path)| path.clone());
+        let inherited = given.or_else(|| std::env::var_os("LD_LIBRARY_PATH")).unwrap_or_default();
         let others = std::env::split_paths(&inherited).filter(|path| path.is_absolute());
         let path = std::env::join_paths([folder].into_iter().chain(others));
         self.env("LD_LIBRARY_PATH", path.expect("the target folder has no colon in its name"))
-            .env("OXSHMEM_GPU_VENDOR", vendor)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The calls of the libfabric transport that involve the whole job: registration and the last barrier.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::gather::Gather;
 use super::link::SharedLink;
 use super::memory::{Chunk, Chunks};
 use super::sys::*;
-use crate::transport::traits::{Domain, Network, Pending, Registration};
+use crate::transport::traits::{DescribeGpu, Domain, Network, Pending, Registration};
 
 /// Stands for a chunk that its PE could not register.
 const REFUSED: Remote = Remote { address: u64::MAX, key: u64::MAX };
@@ -22,6 +23,9 @@ pub struct FabricDomain {
     pub link: SharedLink,
     pub name: &'static str,
     pub uses_rma: bool,
+    /// Whether a network card does the RMA, and not the target's CPU.
+    pub has_cards: bool,
+    pub reaches_gpus: bool,
     /// By segment, its chunks, and whether it can get no more since some PE could not register one.
     pub segments: Mutex<BTreeMap<u8, (Chunks, bool)>>,
     /// What the PEs joined by. It is gone after a clean shutdown, and leaked otherwise.
@@ -33,38 +37,48 @@ impl FabricDomain {
     ///
     /// # Safety
     /// The segment stays mapped until the endpoint closes.
-    unsafe fn expose(&self, segment: &Segment, range: &std::ops::Range<usize>) -> Result<Remote> {
-        let packets = &mut self.link.lock()?.packets;
-        let Some(start) = segment.mapped(range.start, packets.me) else { return Ok(REFUSED) };
+    unsafe fn expose(
+        &self,
+        segment: &Segment,
+        range: &Range<usize>,
+        describe: Option<DescribeGpu<'_>>,
+    ) -> Result<Remote> {
+        let me = self.link.lock()?.packets.me;
+        let Some(start) = segment.mapped(range.start, me) else { return Ok(REFUSED) };
+        let gpu = describe.map(|describe| describe(start.addr(), range.len())).transpose()?;
         let access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+        let queue = &mut self.link.lock()?.packets.queue;
         // SAFETY: the caller's promise.
-        let region = unsafe { packets.queue.endpoint.register(start, range.len(), access) }?;
+        let region = unsafe { queue.endpoint.register((start, range.len()), access, gpu) }?;
         let remote = region.remote;
-        packets.queue.chunks.insert(start.addr(), (start.addr() + range.len(), region));
+        queue.chunks.insert(start.addr(), (start.addr() + range.len(), region));
         Ok(remote)
     }
-}
 
-impl Domain for FabricDomain {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn uses_rma(&self) -> bool {
-        self.uses_rma
-    }
-
-    /// Registers only what the segment has gained. If some PE cannot, that and all later chunks are
-    /// reached by messages.
-    unsafe fn register(&self, segment: &Segment) -> Result<Option<Arc<dyn Registration>>> {
+    /// Registers what a segment has gained. Collective. If some PE cannot, that chunk and all later
+    /// ones are reached by messages.
+    ///
+    /// # Safety
+    /// As for [`Self::expose`].
+    unsafe fn extend(
+        &self,
+        segment: &Segment,
+        describe: Option<DescribeGpu<'_>>,
+    ) -> Result<Arc<dyn Registration>> {
         let mut segments = self.segments.lock();
         let none = || (Chunks { link: self.link.clone(), chunks: Vec::new() }, false);
         let (known, is_full) = segments.entry(segment.id()).or_insert_with(none);
         let range = known.len()..segment.backed();
         if !range.is_empty() && !*is_full {
-            // SAFETY: the caller's promise, since the last registration is freed as the endpoint closes.
-            let mine = unsafe { self.expose(segment, &range) }.unwrap_or_else(|why| {
-                let (kind, fix) = (segment.kind(), "check the limit on locked memory, `ulimit -l`");
+            // SAFETY: the caller's promise.
+            let mine = unsafe { self.expose(segment, &range, describe) }.unwrap_or_else(|why| {
+                let fix = match describe {
+                    None => "raise the limit on locked memory, `ulimit -l`",
+                    Some(_) => {
+                        "check that libfabric was built for this GPU, and GPUDirect RDMA or dma-buf"
+                    }
+                };
+                let kind = segment.kind();
                 eprintln!(
                     "oxshmem: the {kind} heap grows without RMA, which is slower: {why}; {fix}"
                 );
@@ -79,7 +93,35 @@ impl Domain for FabricDomain {
                 known.chunks.push(Arc::new(Chunk { range, remotes }));
             }
         }
-        Ok(Some(Arc::new(known.clone())))
+        Ok(Arc::new(known.clone()))
+    }
+}
+
+impl Domain for FabricDomain {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn uses_rma(&self) -> bool {
+        self.uses_rma
+    }
+
+    fn pins_pages(&self) -> bool {
+        self.uses_rma && self.has_cards
+    }
+
+    unsafe fn register(&self, segment: &Segment) -> Result<Option<Arc<dyn Registration>>> {
+        // SAFETY: the caller's promise, since the last registration is freed as the endpoint closes.
+        unsafe { self.extend(segment, None) }.map(Some)
+    }
+
+    unsafe fn register_gpu(
+        &self,
+        segment: &Segment,
+        describe: DescribeGpu<'_>,
+    ) -> Result<Option<Arc<dyn Registration>>> {
+        // SAFETY: the caller's promise.
+        self.reaches_gpus.then(|| unsafe { self.extend(segment, Some(describe)) }).transpose()
     }
 
     fn on_finalize(&self, report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {

@@ -2,12 +2,15 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::null_mut;
 
 use oxshmem_core::{Result, error};
 
+use super::library::WITH_DMABUF;
 use super::offer::Offer;
 use super::sys::*;
+use crate::transport::traits::GpuRange;
 
 /// Room for the address of an endpoint of any provider.
 pub type Address = [u8; 128];
@@ -30,6 +33,12 @@ pub enum Verb {
     /// It completes once the data is visible at the peer.
     Write(Remote),
     Read(Remote),
+    /// Finds the oldest message that no receive has matched, and fails if there is none.
+    Peek,
+    /// Drops such a message.
+    Discard {
+        tag: u64,
+    },
 }
 
 /// How a peer's registered memory is named.
@@ -40,10 +49,17 @@ pub struct Remote {
     pub key: u64,
 }
 
-/// How an operation ended: with the bytes that it received, or with an error number.
+/// What a receive or a peek has found.
+#[derive(Clone, Copy, Default)]
+pub struct Found {
+    pub len: usize,
+    pub tag: Option<u64>,
+}
+
+/// How an operation ended. An error is its number.
 pub struct Completion {
     pub context: Context,
-    pub outcome: Result<usize, c_int>,
+    pub outcome: Result<Found, c_int>,
 }
 
 /// Registered memory. It is dropped before its domain closes.
@@ -51,6 +67,7 @@ pub struct Region {
     mr: *mut fid_mr,
     /// How peers name its first byte.
     pub remote: Remote,
+    _dmabuf: Option<(OwnedFd, u64)>,
 }
 
 /// A reliable endpoint without connections, and one queue for all its completions.
@@ -113,23 +130,42 @@ impl Endpoint {
         Ok(peer)
     }
 
-    /// Registers memory for the operations in `access`. Unless the
-    /// provider picks the key, it is a random one.
+    /// Registers host or `gpu` memory for the operations in `access`. Unless the provider picks the
+    /// key, it is a random one.
     ///
     /// # Safety
     /// The range stays mapped until the region is dropped.
-    pub unsafe fn register(&mut self, start: *mut u8, len: usize, access: u64) -> Result<Region> {
+    pub unsafe fn register(
+        &mut self,
+        (start, len): (*mut u8, usize),
+        access: u64,
+        gpu: Option<GpuRange>,
+    ) -> Result<Region> {
         let (offer, range) = (&self.offer, libc::iovec { iov_base: start.cast(), iov_len: len });
         let requested_key =
             if offer.demands(FI_MR_PROV_KEY) { 0 } else { random()? >> (64 - 8 * offer.key_bytes) };
         let mr_iov = (&raw const range).cast();
-        let attributes = zeroed!(fi_mr_attr { mr_iov, iov_count: 1, access, requested_key });
+        let mut attributes = zeroed!(fi_mr_attr { mr_iov, iov_count: 1, access, requested_key });
+        if let Some(gpu) = &gpu {
+            attributes.iface = if gpu.is_amd { FI_HMEM_ROCR } else { FI_HMEM_CUDA };
+            attributes.device = gpu.ordinal as u64;
+        }
+        let exported =
+            gpu.and_then(|gpu| gpu.dmabuf).filter(|_| offer.library.version >= WITH_DMABUF);
+        let dmabuf = exported.as_ref().map(|(file, offset)| {
+            let base_addr = start.wrapping_sub(*offset as usize).cast();
+            fi_mr_dmabuf { fd: file.as_raw_fd(), offset: *offset, len, base_addr }
+        });
+        let flags = dmabuf.as_ref().map_or(0, |dmabuf| {
+            attributes.mr_iov = std::ptr::from_ref(dmabuf).cast();
+            FI_MR_DMABUF
+        });
         let (mut mr, check) = (null_mut(), |call, status| offer.library.check(call, status));
         // SAFETY: the caller's promise.
         unsafe {
-            check("fi_mr_regattr", call!(self.domain, mr => regattr(&attributes, 0, &mut mr)))?;
+            check("fi_mr_regattr", call!(self.domain, mr => regattr(&attributes, flags, &mut mr)))?;
             let address = if offer.demands(FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
-            let mut region = Region { mr, remote: Remote { address, key: 0 } };
+            let mut region = Region { mr, remote: Remote { address, key: 0 }, _dmabuf: exported };
             if offer.demands(FI_MR_ENDPOINT) {
                 check("fi_mr_bind", call!(mr, fid.ops => bind(self.ep.cast(), 0)))?;
                 check("fi_mr_enable", call!(mr, fid.ops => control(FI_ENABLE, null_mut())))?;
@@ -182,6 +218,13 @@ impl Endpoint {
                     call!(self.ep, tagged => sendmsg(&tagged(tag), if delivered { visible } else { sent }))
                 }
                 Verb::Receive { tag } => call!(self.ep, tagged => recvmsg(&tagged(tag), sent)),
+                Verb::Peek => {
+                    let any = fi_msg_tagged { ignore: self.offer.tag_mask, ..tagged(0) };
+                    call!(self.ep, tagged => recvmsg(&any, sent | FI_PEEK))
+                }
+                Verb::Discard { tag } => {
+                    call!(self.ep, tagged => recvmsg(&tagged(tag), sent | FI_PEEK | FI_DISCARD))
+                }
                 Verb::Write(to) => call!(self.ep, rma => writemsg(&rma(&range(to)), visible)),
                 Verb::Read(from) => call!(self.ep, rma => readmsg(&rma(&range(from)), sent)),
             }
@@ -196,7 +239,8 @@ impl Endpoint {
             match call!(self.cq, ops => read(entries.as_mut_ptr().cast(), entries.len())) {
                 count @ 0.. => completions.extend(entries[..count as usize].iter().map(|entry| {
                     let entry = entry.assume_init_ref();
-                    Completion { context: entry.op_context, outcome: Ok(entry.len) }
+                    let found = Found { len: entry.len, tag: Some(entry.tag) };
+                    Completion { context: entry.op_context, outcome: Ok(found) }
                 })),
                 status if status == -FI_EAGAIN => {}
                 status if status == -FI_EAVAIL => {

@@ -45,8 +45,8 @@ impl Gather {
         })
     }
 
-    /// Polls until it is done, and gives every PE's bytes in their order. The engine's messages are
-    /// left to the proxy thread. After `limit`, it gives a PE that it has not heard from.
+    /// Polls until it is done, and gives every PE's bytes in their order. After `limit`, it gives a
+    /// PE that it has not heard from.
     pub fn wait(mut self, limit: Duration) -> Result<Result<Vec<u8>, usize>> {
         let started = Instant::now();
         loop {
@@ -61,8 +61,7 @@ impl Gather {
                 let (have, below) = (self.bytes.len() / self.each, pes - 1);
                 return Ok(Err((me + if have < pes { have } else { below }) % pes));
             }
-            link.receive(None)?;
-            link.packets.queue.retry();
+            link.poll_alone()?;
             drop(link);
             match started.elapsed() {
                 waited if waited < Duration::from_millis(2) => std::thread::yield_now(),

@@ -11,8 +11,10 @@ use super::sys::{Context, fi_fabric_attr, fi_info, fid_fabric};
 /// The oldest interface that has all we use, and the newest whose structures `sys.rs` follows.
 const OLDEST: u32 = version(1, 9);
 const NEWEST: u32 = version(1, 20);
+/// The first that registers a dma-buf.
+pub const WITH_DMABUF: u32 = version(1, 20);
 
-pub const fn version(major: u32, minor: u32) -> u32 {
+const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor
 }
 

@@ -1,6 +1,6 @@
 //! The state that the transport, the domain and the registrations share, and the transport itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use oxshmem_core::{Result, error};
@@ -17,6 +17,8 @@ pub struct Link {
     fragments: Fragments,
     /// By PE, the bytes that it has sent for all-gathers, and that none has taken yet.
     pub gathered: BTreeMap<usize, Vec<u8>>,
+    /// Messages that arrived during an all-gather, each with its sender.
+    held: VecDeque<(usize, Vec<u8>)>,
     /// The last barrier is over, so nothing that is unfinished matters.
     pub is_ending: bool,
 }
@@ -26,14 +28,13 @@ pub struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    /// Polls, and handles the transport's own packets up to the next message. If `message` is given,
-    /// replaces it with that one, and gives its sender.
-    pub fn receive(&mut self, message: Option<&mut Vec<u8>>) -> Result<Option<usize>> {
+    /// Polls, and handles the transport's own packets up to the next message. If there is one, it
+    /// replaces `message`, and this gives its sender.
+    fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
         self.packets.poll()?;
-        while let Some(Packet { from, kind, bytes }) = self.packets.receive(message.is_some())? {
+        while let Some(Packet { from, kind, bytes }) = self.packets.receive()? {
             match kind {
                 Kind::Message => {
-                    let message = message.expect("only then is a message taken");
                     self.packets.recycle(std::mem::replace(message, bytes));
                     return Ok(Some(from));
                 }
@@ -43,6 +44,17 @@ impl Link {
             self.packets.recycle(bytes);
         }
         Ok(None)
+    }
+
+    /// Makes progress outside the engine, and keeps that one's messages for it. They must not hold up
+    /// the packets behind them, since the engine may not have started yet.
+    pub fn poll_alone(&mut self) -> Result<()> {
+        let mut message = Vec::new();
+        while let Some(from) = self.receive(&mut message)? {
+            self.held.push_back((from, std::mem::take(&mut message)));
+        }
+        self.packets.queue.retry();
+        Ok(())
     }
 
     /// Gives the engine the buffers of finished sends, but for a few that the transport's own need.
@@ -61,8 +73,9 @@ pub struct SharedLink(Arc<Mutex<Option<Link>>>);
 
 impl SharedLink {
     pub fn new(packets: Packets) -> Self {
-        let (fragments, gathered) = Default::default();
-        Self(Arc::new(Mutex::new(Some(Link { packets, fragments, gathered, is_ending: false }))))
+        let (fragments, gathered, held) = Default::default();
+        let link = Link { packets, fragments, gathered, held, is_ending: false };
+        Self(Arc::new(Mutex::new(Some(link))))
     }
 
     pub fn lock(&self) -> Result<MappedMutexGuard<'_, Link>> {
@@ -92,7 +105,10 @@ impl Transport for SharedLink {
     }
 
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
-        self.lock()?.receive(Some(message))
+        let mut link = self.lock()?;
+        let Some((from, held)) = link.held.pop_front() else { return link.receive(message) };
+        *message = held;
+        Ok(Some(from))
     }
 
     fn advance(&mut self, spare: &mut Buffers) -> Result<bool> {
@@ -126,6 +142,14 @@ impl Transport for SharedLink {
 
     fn is_done(&mut self, token: u64) -> Result<bool> {
         Ok(self.lock()?.packets.queue.finish(Task(token as usize)))
+    }
+
+    fn outstanding(&self) -> Vec<String> {
+        let Ok(link) = self.lock() else { return Vec::new() };
+        let (queue, cause) = (&link.packets.queue, "it has no connection, or no room");
+        let interface = &queue.endpoint.offer.interface;
+        let line = |pe| format!("libfabric on {interface} takes nothing for PE {pe}: {cause}");
+        queue.refused_pes().map(line).collect()
     }
 
     fn close(&mut self) -> Result<()> {

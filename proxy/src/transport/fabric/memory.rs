@@ -1,13 +1,18 @@
 //! Puts and gets by RMA, on the registered chunks of a segment.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::Result;
 
 use super::endpoint::{Remote, Verb};
 use super::link::SharedLink;
 use super::queue::Operation;
+use crate::protocol::Local;
 use crate::transport::traits::{Pending, Registration, RmaAddress};
+
+/// A card moves a fragment in less time than this.
+const STALLED_AFTER: Duration = Duration::from_micros(500);
 
 /// What a segment gained in one growth. It stays registered until the endpoint closes.
 pub struct Chunk {
@@ -54,6 +59,7 @@ impl Chunks {
             done += piece;
         }
         queue.seal(task);
+        queue.rma_started = Instant::now();
         Ok(self.link.pending(task))
     }
 }
@@ -61,6 +67,23 @@ impl Chunks {
 impl Registration for Chunks {
     fn covers(&self, len: usize) -> bool {
         len <= self.len()
+    }
+
+    fn reaches(&self, local: Local, len: usize) -> bool {
+        local.is_host()
+            || self.link.lock().is_ok_and(|link| {
+                let start = Some(local.ptr.addr());
+                std::iter::successors(start, |at| link.packets.queue.chunk_end(*at))
+                    .any(|end| end >= local.ptr.addr() + len)
+            })
+    }
+
+    /// A card needs the target's CPU only to connect, or where the provider emulates RMA for it.
+    fn needs_polling(&self) -> bool {
+        self.link.lock().is_ok_and(|link| {
+            let queue = &link.packets.queue;
+            queue.endpoint.offer.uses_sockets() || queue.rma_started.elapsed() > STALLED_AFTER
+        })
     }
 
     /// Every put is visible when it is done, since not every provider orders writes.

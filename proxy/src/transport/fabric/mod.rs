@@ -7,11 +7,14 @@
 //! | `link` | the shared state, and the `Transport` |
 //! | `fragments` | bulk data that does not go by RMA |
 //! | `packets` | ordered packets over tagged sends |
+//! | `strangers` | drops the messages that are not the job's |
 //! | `queue` | operations under way, `FI_EAGAIN` and failures |
 //! | `endpoint` | libfabric's objects |
 //! | `provider`, `offer` | choose a provider and an interface |
 //! | `library`, `sys` | the bindings |
 
+#[cfg(test)]
+mod bindings;
 mod domain;
 mod endpoint;
 mod fragments;
@@ -23,7 +26,10 @@ mod offer;
 mod packets;
 mod provider;
 mod queue;
+mod strangers;
 mod sys;
+#[cfg(test)]
+mod tests;
 
 use std::mem::ManuallyDrop;
 use std::time::Duration;
@@ -48,17 +54,25 @@ struct Contact {
     address: Address,
     tag: u64,
     address_format: u32,
-    is_open: u32,
+    is_open: u16,
+    reaches_gpus: u16,
 }
 
 /// Opens the libfabric transport among the PEs of `network`. Collective. It uses the all-gather only
 /// during this call, and then holds `network` until the job ends.
 pub fn connect(network: Box<dyn Network>) -> Result<Connection> {
+    let domain = Box::new(start(network)?);
+    Ok(Connection { transport: ManuallyDrop::new(Box::new(domain.link.clone())), domain })
+}
+
+/// Opens an endpoint, and checks that the PEs reach each other.
+fn start(network: Box<dyn Network>) -> Result<FabricDomain> {
     let settings = Settings::from_env()?;
     let mut link = SharedLink::new(Packets::new(open(&*network, &settings)?, network.rank()));
-    let (name, interface) = {
+    let (name, interface, has_cards) = {
         let offer = &link.lock()?.packets.queue.endpoint.offer;
-        (format!("{} ({})", offer.library.name(), offer.provider), offer.interface.clone())
+        let name = format!("{} ({})", offer.library.name(), offer.provider);
+        (name, offer.interface.clone(), !offer.uses_sockets())
     };
     // A provider tries for ever to connect, so a wrong interface would be a silent hang.
     let limit = settings.join_seconds.unwrap_or(Duration::from_secs(60));
@@ -72,14 +86,15 @@ pub fn connect(network: Box<dyn Network>) -> Result<Connection> {
         })
     });
     reached.inspect_err(|_| _ = link.close())?;
-    let domain = FabricDomain {
-        link: link.clone(),
+    Ok(FabricDomain {
+        link,
         name: name.leak(),
         uses_rma: settings.transport != Some(Choice::Messages),
+        has_cards,
+        reaches_gpus: settings.gpu_rdma == Some(true),
         segments: Mutex::default(),
         network: Mutex::new(Some(network)),
-    };
-    Ok(Connection { transport: ManuallyDrop::new(Box::new(link)), domain: Box::new(domain) })
+    })
 }
 
 /// Opens an endpoint, and exchanges addresses. Collective.
@@ -88,7 +103,8 @@ fn open(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Queue> {
         |endpoint| {
             let (address, address_format) = (endpoint.address()?, endpoint.offer.address_format);
             let tag = endpoint::random()? & endpoint.offer.tag_mask;
-            Ok((endpoint, Contact { address, tag, address_format, is_open: 1 }))
+            let reaches_gpus = (settings.gpu_rdma == Some(true)).into();
+            Ok((endpoint, Contact { address, tag, address_format, is_open: 1, reaches_gpus }))
         },
     );
     let all =
@@ -100,6 +116,9 @@ fn open(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Queue> {
     if let Some(pe) = all.iter().position(|pe| pe.address_format != mine.address_format) {
         let fix = "choose interfaces of one network, with OXSHMEM_INTERFACE";
         return Err(error!(Transport, "PE {pe} has another kind of address than this PE: {fix}"));
+    }
+    if all.iter().any(|pe| pe.reaches_gpus != mine.reaches_gpus) {
+        return Err(error!(Setting, "OXSHMEM_GPU_RDMA must be the same on every PE"));
     }
     let peer = |pe: &Contact| Ok(Peer { number: endpoint.insert(&pe.address)?, tag: pe.tag });
     let peers = all.iter().map(peer).collect::<Result<_>>()?;

@@ -29,7 +29,8 @@ pub struct Offer {
 
 impl Offer {
     /// What `provider` offers, or with `None` what any does, in libfabric's order of preference.
-    pub fn list(library: &'static Library, provider: Option<&CStr>) -> Vec<Self> {
+    /// With `gpu`, an offer must reach GPU memory too.
+    pub fn list(library: &'static Library, provider: Option<&CStr>, gpu: bool) -> Vec<Self> {
         let (mut offers, mut first) = (Vec::new(), null_mut());
         // SAFETY: libfabric allocates the hints and each result with all their attributes, and frees
         // the name with the hints.
@@ -46,6 +47,10 @@ impl Offer {
             // The provider then gives `FI_EAGAIN` before any of its queues overflows.
             domain.resource_mgmt = FI_RM_ENABLED;
             domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            if gpu {
+                hints.caps |= FI_HMEM;
+                domain.mr_mode |= FI_MR_HMEM;
+            }
             // `efa` caches the registrations of local buffers only if they are left to it.
             if provider != Some(c"efa") {
                 domain.mr_mode |= FI_MR_LOCAL;
@@ -108,11 +113,15 @@ impl Offer {
         matches!(self.provider.split(';').next(), Some("tcp" | "net"))
     }
 
+    /// Whether it is RxM, the layer that makes connections look like none.
+    pub fn is_layered(&self) -> bool {
+        self.provider.ends_with("ofi_rxm")
+    }
+
     /// The longest send to make. Above its buffer size, RxM has the receiver read the data by RMA,
     /// which over TCP takes a round trip more, and keys that anyone can guess.
     pub fn send_bytes(&self) -> usize {
-        let layered = self.uses_sockets() && self.provider.ends_with("ofi_rxm");
-        if layered { 16 << 10 } else { FRAGMENT_BYTES }
+        if self.uses_sockets() && self.is_layered() { 16 << 10 } else { FRAGMENT_BYTES }
     }
 }
 

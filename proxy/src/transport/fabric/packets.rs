@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, VecDeque};
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::{Result, error};
 
-use super::endpoint::Verb;
+use super::endpoint::{Found, Verb};
 use super::queue::{ANY_PE, Operation, Queue, Task};
+use super::strangers::Sweeper;
 use crate::protocol::wire::malformed;
 
 /// The most that a packet holds, apart from its trailer.
@@ -67,6 +68,7 @@ pub struct Packets {
     received: Vec<u16>,
     /// By PE, the parts so far of its next packet.
     partial: BTreeMap<usize, Vec<u8>>,
+    sweeper: Option<Sweeper>,
 }
 
 impl Packets {
@@ -81,8 +83,14 @@ impl Packets {
             sent: vec![0; queue.peers.len()],
             received: vec![0; queue.peers.len()],
             partial: BTreeMap::new(),
+            sweeper: queue.endpoint.offer.is_layered().then(Sweeper::default),
             queue,
         }
+    }
+
+    /// The sequence number of the next send to `pe`.
+    pub fn next_sequence(&self, pe: usize) -> u16 {
+        self.sent[pe]
     }
 
     /// A buffer that holds `parts`, one after another.
@@ -109,7 +117,7 @@ impl Packets {
     ) {
         let room = self.receive_bytes - size_of::<Trailer>();
         let send = |this: &mut Self, kind: Kind, mut bytes: Vec<u8>| {
-            let (from, sequence) = (this.me as u32, this.sent[pe]);
+            let (from, sequence) = (this.me as u32, this.next_sequence(pe));
             this.sent[pe] = sequence.wrapping_add(1);
             bytes.extend_from_slice(bytemuck::bytes_of(&Trailer {
                 from,
@@ -131,10 +139,11 @@ impl Packets {
 
     /// Posts receives, and polls unless a packet has already arrived.
     pub fn poll(&mut self) -> Result<()> {
+        let tag = self.queue.peers[self.me].tag;
         while let Some(mut buffer) = self.unposted.pop() {
             buffer.clear();
             buffer.reserve_exact(self.receive_bytes);
-            let (task, tag) = (self.queue.new_task(), self.queue.peers[self.me].tag);
+            let task = self.queue.new_task();
             let to = (buffer.as_mut_ptr(), self.receive_bytes);
             // SAFETY: the buffer has that capacity, and is kept beside the task.
             unsafe {
@@ -143,15 +152,18 @@ impl Packets {
             self.queue.seal(task);
             self.posted.push_back((task, buffer));
         }
+        if let Some(sweeper) = &mut self.sweeper {
+            sweeper.advance(&mut self.queue, tag);
+        }
         let has_packet = self.posted.front().and_then(|(task, _)| self.queue.outcome(*task));
         if has_packet.is_some() { Ok(()) } else { self.queue.poll() }
     }
 
-    /// The next packet that has arrived whole, unless it is a message and `messages_too` is false.
-    /// Each is paid for with a buffer, through [`Self::recycle`].
-    pub fn receive(&mut self, messages_too: bool) -> Result<Option<Packet>> {
+    /// The next packet that has arrived whole. The caller gives a buffer in exchange, through
+    /// [`Self::recycle`].
+    pub fn receive(&mut self) -> Result<Option<Packet>> {
         while let Some((task, buffer)) = self.posted.front_mut() {
-            let Some(len) = self.queue.outcome(*task) else { break };
+            let Some(Found { len, .. }) = self.queue.outcome(*task) else { break };
             // SAFETY: libfabric has written this many bytes into the buffer.
             unsafe { buffer.set_len(len.min(self.receive_bytes)) };
             let (body, trailer) =
@@ -166,9 +178,6 @@ impl Packets {
             if sequence != *expected {
                 let cause = "its connection to this PE broke";
                 return Err(error!(Transport, "a message from PE {from} was lost: {cause}"));
-            }
-            if kind == Kind::Message && !messages_too {
-                break;
             }
             *expected = sequence.wrapping_add(1);
             self.queue.finish(*task);

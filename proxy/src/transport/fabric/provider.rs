@@ -77,9 +77,10 @@ pub fn choose(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Offer> {
 fn offers(library: &'static Library, settings: &Settings) -> Result<Vec<Vec<Offer>>> {
     // `net` does not read the variable of `tcp`, though it stands in for that.
     let wanted = settings.interface.clone().or(read("FI_TCP_IFACE", |name| Ok(name.to_owned()))?);
+    let gpu = settings.gpu_rdma == Some(true);
     let list = |provider: Option<&CStr>| {
         let asked = provider.is_some() || is_set("FI_PROVIDER");
-        let mut offers = if asked { Offer::list(library, provider) } else { Vec::new() };
+        let mut offers = if asked { Offer::list(library, provider, gpu) } else { Vec::new() };
         offers.retain(|offer| {
             !offer.uses_sockets() || wanted.as_ref().is_none_or(|name| *name == offer.interface)
         });
@@ -88,10 +89,11 @@ fn offers(library: &'static Library, settings: &Settings) -> Result<Vec<Vec<Offe
     let lists = Vec::from(PROVIDERS.map(list));
     if lists.iter().all(Vec::is_empty) {
         let show = |name| Some(format!(" with {name}={:?}", std::env::var_os(name)?));
-        let given: String = ["FI_PROVIDER", "FI_TCP_IFACE", "OXSHMEM_INTERFACE"]
-            .into_iter()
-            .filter_map(show)
-            .collect();
+        let given: String =
+            ["FI_PROVIDER", "FI_TCP_IFACE", "OXSHMEM_INTERFACE", "OXSHMEM_GPU_RDMA"]
+                .into_iter()
+                .filter_map(show)
+                .collect();
         return Err(error!(
             Unavailable,
             "{} has no provider of ordered, tagged messages and RMA{given}: `fi_info -t FI_EP_RDM` \

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use oxshmem_core::{Error, Result, error};
 use slab::Slab;
 
-use super::endpoint::{Completion, Endpoint, Region, Verb};
+use super::endpoint::{Completion, Endpoint, Found, Region, Verb};
 use super::sys::*;
 
 /// How long a failure is kept back. It usually means that the peer has ended, and meanwhile the
 /// monitor ends this PE with the true cause and status.
-const FAILURE_DELAY: Duration = Duration::from_secs(3);
+const FAILURE_DELAY: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 3 });
 /// Stands for the PE of a receive.
 pub const ANY_PE: usize = usize::MAX;
 
@@ -33,8 +33,8 @@ pub struct Task(pub usize);
 struct TaskState {
     /// Its unfinished operations, and one more until it is sealed.
     unfinished: usize,
-    /// What its latest operation received.
-    bytes: usize,
+    /// What its latest operation found.
+    found: Found,
 }
 
 /// Its address is the operation's context in libfabric, which may use the first field.
@@ -75,6 +75,8 @@ pub struct Queue {
     sending: usize,
     /// The sources of sends that are done.
     pub spare: Vec<Vec<u8>>,
+    /// When the latest put or get was started.
+    pub rma_started: Instant,
     completions: Vec<Completion>,
     failure: Option<(Instant, Error)>,
 }
@@ -90,6 +92,7 @@ impl Queue {
             tasks: Slab::new(),
             sending: 0,
             spare: Vec::new(),
+            rma_started: Instant::now(),
             completions: Vec::new(),
             failure: None,
         }
@@ -97,7 +100,7 @@ impl Queue {
 
     /// A task that is not done before it has been [sealed](Self::seal).
     pub fn new_task(&mut self) -> Task {
-        Task(self.tasks.insert(TaskState { unfinished: 1, bytes: 0 }))
+        Task(self.tasks.insert(TaskState { unfinished: 1, found: Found::default() }))
     }
 
     /// Declares that a task gets no more operations.
@@ -105,9 +108,9 @@ impl Queue {
         self.tasks[task.0].unfinished -= 1;
     }
 
-    /// The bytes that a task has received, if it is done.
-    pub fn outcome(&self, task: Task) -> Option<usize> {
-        Some(&self.tasks[task.0]).filter(|state| state.unfinished == 0).map(|state| state.bytes)
+    /// What a task has found, if it is done.
+    pub fn outcome(&self, task: Task) -> Option<Found> {
+        Some(&self.tasks[task.0]).filter(|state| state.unfinished == 0).map(|state| state.found)
     }
 
     /// Whether a task is done. If so, it is forgotten.
@@ -117,7 +120,16 @@ impl Queue {
 
     /// Whether anything that no task covers needs more polls.
     pub fn is_busy(&self) -> bool {
-        self.sending > 0 || !self.waiting.is_empty() || self.failure.is_some()
+        self.sending > 0 || !self.has_posted_all() || self.failure.is_some()
+    }
+
+    pub fn has_posted_all(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// The PEs whose operations the provider has not taken yet.
+    pub fn refused_pes(&self) -> impl Iterator<Item = usize> {
+        self.waiting.keys().copied().filter(|pe| *pe != ANY_PE)
     }
 
     /// Sends `buffer` to the receives that `pe` keeps posted.
@@ -153,7 +165,7 @@ impl Queue {
         }
     }
 
-    /// The registered chunk that holds `address`, and its end.
+    /// The end of the registered chunk that holds `address`.
     pub fn chunk_end(&self, address: usize) -> Option<usize> {
         let (_, (end, _)) = self.chunks.range(..=address).next_back()?;
         Some(*end).filter(|end| address < *end)
@@ -166,17 +178,19 @@ impl Queue {
         let chunk = self.chunks.range(..=start).next_back().map(|(_, chunk)| chunk);
         let chunk =
             chunk.filter(|(end, _)| start + local.iov_len <= *end).map(|(_, region)| region);
-        if chunk.is_none() && operation.region.is_none() && self.endpoint.offer.demands(FI_MR_LOCAL)
-        {
+        let lacks_region = chunk.is_none() && operation.region.is_none() && local.iov_len > 0;
+        if lacks_region && self.endpoint.offer.demands(FI_MR_LOCAL) {
             // A source may be read-only, so it asks for no more than the operation needs.
             let access = match verb {
                 Verb::Send { .. } => FI_SEND,
-                Verb::Receive { .. } => FI_RECV,
                 Verb::Write(_) => FI_WRITE,
                 Verb::Read(_) => FI_READ,
+                _ => FI_RECV,
             };
             // SAFETY: `start` was promised the memory, and the region ends with the operation.
-            match unsafe { self.endpoint.register(local.iov_base.cast(), local.iov_len, access) } {
+            match unsafe {
+                self.endpoint.register((local.iov_base.cast(), local.iov_len), access, None)
+            } {
                 Ok(region) => operation.region = Some(region),
                 Err(why) => {
                     self.fail(error!(
@@ -204,7 +218,7 @@ impl Queue {
 
     /// Tries again to start the operations that wait.
     pub fn retry(&mut self) {
-        if self.waiting.is_empty() {
+        if self.has_posted_all() {
             return;
         }
         let mut waiting = std::mem::take(&mut self.waiting);
@@ -236,19 +250,20 @@ impl Queue {
         }
     }
 
-    fn complete(&mut self, operation: Operation, outcome: Result<usize, c_int>) {
+    fn complete(&mut self, operation: Operation, outcome: Result<Found, c_int>) {
         let Operation { verb, pe, task, buffer, region, .. } = operation;
         drop(region);
-        let bytes = match (outcome, verb) {
-            (Ok(bytes), _) => bytes,
+        let found = match (outcome, verb) {
+            (Ok(found), _) => found,
+            (Err(_), Verb::Peek | Verb::Discard { .. }) => Found::default(),
             // Only the last barrier asks for that, and a PE that has passed it may be gone.
-            (Err(_), Verb::Send { delivered: true, .. }) => 0,
+            (Err(_), Verb::Send { delivered: true, .. }) => Found::default(),
             (Err(code), _) => {
                 let what = match verb {
                     Verb::Send { .. } => format!("send to PE {pe}"),
-                    Verb::Receive { .. } => "receive".to_owned(),
                     Verb::Write(_) => format!("write to PE {pe}"),
                     Verb::Read(_) => format!("read from PE {pe}"),
+                    _ => "receive".to_owned(),
                 };
                 let why = self.endpoint.offer.library.describe(code);
                 return self.fail(error!(Transport, "libfabric could not {what}: {why}"));
@@ -256,7 +271,7 @@ impl Queue {
         };
         if let Some(task) = task {
             let state = &mut self.tasks[task.0];
-            *state = TaskState { unfinished: state.unfinished - 1, bytes };
+            *state = TaskState { unfinished: state.unfinished - 1, found };
         }
         if !buffer.is_empty() {
             self.sending -= 1;

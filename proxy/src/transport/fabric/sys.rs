@@ -56,9 +56,13 @@ constants! {
     FI_SEND: u64 = 1 << 11;
     FI_REMOTE_READ: u64 = 1 << 12;
     FI_REMOTE_WRITE: u64 = 1 << 13;
+    FI_PEEK: u64 = 1 << 19;
     FI_COMPLETION: u64 = 1 << 24;
     FI_DELIVERY_COMPLETE: u64 = 1 << 28;
+    FI_MR_DMABUF: u64 = 1 << 40;
+    FI_HMEM: u64 = 1 << 47;
     FI_CONTEXT2: u64 = 1 << 52;
+    FI_DISCARD: u64 = 1 << 58;
     FI_CONTEXT: u64 = 1 << 59;
     FI_ORDER_SAS: u64 = 1 << 8;
     FI_ADDR_UNSPEC: u64 = u64::MAX;
@@ -67,6 +71,9 @@ constants! {
     FI_MR_ALLOCATED: c_int = 1 << 5;
     FI_MR_PROV_KEY: c_int = 1 << 6;
     FI_MR_ENDPOINT: c_int = 1 << 9;
+    FI_MR_HMEM: c_int = 1 << 10;
+    FI_HMEM_CUDA: c_int = 1;
+    FI_HMEM_ROCR: c_int = 2;
     FI_SOCKADDR_IN: u32 = 2;
     FI_SOCKADDR_IN6: u32 = 3;
     FI_EP_RDM: c_int = 3;
@@ -137,6 +144,7 @@ structures! {
         context: Context, auth_key_size: usize, auth_key: *mut u8, iface: c_int, device: u64,
         hmem_data: *mut c_void, page_size: usize, base_mr: *const fid_mr, sub_mr_cnt: usize,
     }
+    struct fi_mr_dmabuf { fd: c_int, offset: u64, len: usize, base_addr: *mut c_void }
     struct fi_msg_tagged {
         msg_iov: *const iovec, desc: *mut *mut c_void, iov_count: usize, addr: u64, tag: u64,
         ignore: u64, context: Context, data: u64,

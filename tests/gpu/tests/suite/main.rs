@@ -3,6 +3,7 @@
 mod costs;
 mod cuda_node;
 mod cuda_stalls;
+mod fabric;
 mod faults;
 mod host_calls;
 mod host_collectives;
