@@ -32,12 +32,13 @@ const FORWARDS: [(&str, &str); 2] = [
         "nvshmemx.h nvshmem_host.h host/nvshmem_api.h host/nvshmemx_api.h host/nvshmem_coll_api.h \
          host/nvshmemx_coll_api.h device/nvshmem_defines.h device/nvshmemx_defines.h \
          device/nvshmem_coll_defines.cuh device/nvshmemx_coll_defines.cuh \
-         device_host/nvshmem_common.cuh device_host/nvshmem_types.h",
+         device_host/nvshmem_common.cuh device_host/nvshmem_types.h c_api/nvshmem_api.h \
+         c_api/nvshmemx_api.h c_api/nvshmem_coll_api.h c_api/nvshmemx_coll_api.h c_api/nvshmem_types.h",
     ),
     (
         "rocshmem/rocshmem.hpp",
         "rocshmem/rocshmem_config.h rocshmem/rocshmem_common.hpp rocshmem/rocshmem_device.hpp \
-         rocshmem/rocshmem_TILE_impl.hpp",
+         rocshmem/rocshmem_TILE.hpp rocshmem/rocshmem_TILE_impl.hpp",
     ),
 ];
 
@@ -48,6 +49,7 @@ struct Function<'a> {
     lines: &'a [(&'a str, &'a str)],
     library: Library,
     ty: Type,
+    op: &'a str,
     form: Form,
     /// Whether it is the variant with a context or a queue pair.
     variant: bool,
@@ -65,8 +67,14 @@ fn replace_words(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
 }
 
 impl Function<'_> {
+    fn with_op(&self, text: &str) -> String {
+        let (upper, at) = (self.op.to_uppercase(), self.op.len().min(1));
+        let capital = format!("{}{}", &upper[..at], &self.op[at..]);
+        text.replace("{op}", self.op).replace("{Op}", &capital).replace("{OP}", &upper)
+    }
+
     fn name(&self) -> String {
-        let mut stem = self.prototype.name.to_owned();
+        let mut stem = self.with_op(self.prototype.name);
         if let Some(rest) = stem.strip_prefix("@_").filter(|_| self.ty.c == "void") {
             let (verb, rest) = rest.split_at(rest.find('_').unwrap_or(rest.len()));
             stem = format!("{verb}@{rest}");
@@ -116,7 +124,10 @@ impl Function<'_> {
         let (_, text) = found.unwrap_or_else(|| panic!("skins.txt: {} has no {key}", self.name()));
         let params: Vec<_> = self.prototype.params.iter().map(|param| split(param)).collect();
         let names: Vec<_> = params.iter().map(|(_, name)| *name).collect();
-        let text = text.replace("...", &names.join(", ")).replace('#', &self.ty.size.to_string());
+        let text = self
+            .with_op(text)
+            .replace("...", &names.join(", "))
+            .replace('#', &self.ty.size.to_string());
         replace_words(&text, |word| {
             convert(params.iter().find(|(_, name)| *name == word).map_or("", |(ty, _)| ty), word)
         })
@@ -152,6 +163,7 @@ impl Function<'_> {
             ("T ", _) if differs => Some(format!("::oxshmem::detail::bit_cast<{element}>({word})")),
             ("Team ", _) => Some(format!("::oxshmem::team_at(context, {})", self.number_of(word))),
             (_, "cmp") => Some("::oxshmem::Cmp(cmp)".into()),
+            (_, "TILES") => Some("OXSHMEM_TILES_(dest, source, start, end)".into()),
             (_, "sig_op") => Some("::oxshmem::Signal(sig_op)".into()),
             (_, "pe") if self.has_ctx() => Some("oxshmem_job_pe_(context, ctx, pe)".into()),
             ("", "scope") => Some(match self.form {
@@ -174,17 +186,12 @@ impl Function<'_> {
     }
 
     /// Adds the definition to its part of `header`.
-    fn define(&self, op: &str, header: &mut Header, numbers: &mut CallNumbers) {
-        let with_op = |text: String| {
-            let (upper, at) = (op.to_uppercase(), op.len().min(1));
-            let capital = format!("{}{}", &upper[..at], &op[at..]);
-            text.replace("{op}", op).replace("{Op}", &capital).replace("{OP}", &upper)
-        };
+    fn define(&self, header: &mut Header, numbers: &mut CallNumbers) {
         let team = if self.library == Rocshmem { "rocshmem_team_t " } else { "nvshmem_team_t " };
         let (name, params) = (self.name(), parameters(self.params()).replace("Team ", team));
         let head =
             typed(&format!("{}{name}({params})", self.prototype.result), self.ty.c, self.ty.c);
-        let mut in_kernel = || self.in_kernel(numbers.of(with_op(name.clone())));
+        let mut in_kernel = || self.in_kernel(numbers.of(name.clone()));
         let (part, text) = match self.form {
             Form::Host | Form::Stream => {
                 (&mut header.host, format!("static inline {head} {{\n  {}\n}}\n", self.on_host()))
@@ -195,11 +202,12 @@ impl Function<'_> {
                 (&mut header.both, format!("OXSHMEM_FOR_BOTH_ {head} {{\n  {body}\n}}\n"))
             }
             Form::Thread | Form::Wave | Form::Block => {
-                let text = format!("OXSHMEM_FOR_KERNELS_ {head} {{\n  {}\n}}\n", in_kernel());
+                let kind = if params.contains("Dest dest") { "TILES" } else { "KERNELS" };
+                let text = format!("OXSHMEM_FOR_{kind}_ {head} {{\n  {}\n}}\n", in_kernel());
                 (&mut header.kernels, text)
             }
         };
-        *part += &with_op(text);
+        *part += &text;
     }
 }
 
@@ -277,10 +285,9 @@ fn expand(table: &str, library: Library, key: &str, numbers: &mut CallNumbers) -
             let extension = flags.contains(&"x");
             for (form, variant) in plain.chain(variants) {
                 for ty in types::set(flags[0]) {
-                    let function =
-                        Function { prototype, lines, library, ty, form, variant, extension };
                     for op in values("each").next().unwrap_or_default().split(' ') {
-                        function.define(op, &mut header, numbers);
+                        Function { prototype, lines, library, ty, op, form, variant, extension }
+                            .define(&mut header, numbers);
                     }
                 }
             }

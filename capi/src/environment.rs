@@ -1,6 +1,6 @@
 //! The specification's environment variables, and the heap's size in those of rocSHMEM and NVSHMEM.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 
 use oxshmem::Result;
 use oxshmem::sys::{HeapLimit, Runtime, print_message};
@@ -42,11 +42,12 @@ fn heap_sizes() -> impl Iterator<Item = &'static str> {
 }
 
 entries! {
-    fn oxs_heap_size_variable(name: *const c_char, call: &Call) {
+    fn oxs_heap_size_variable(name: *const c_char, limits: c_int, call: &Call) {
         // SAFETY: the caller gives a string.
         let name = unsafe { CStr::from_ptr(call.non_null(name, "name")) }.to_string_lossy();
+        call.ok(read(&name, size::parse));
         let mut known = PROGRAMS_HEAP_SIZE.lock();
-        if *known != Some(&name) {
+        if limits != 0 && *known != Some(&name) {
             *known = Some(name.into_owned().leak());
         }
     }

@@ -7,6 +7,8 @@ mod gpu_choice;
 #[cfg(feature = "gpu")]
 mod gpu_runtime;
 mod lifecycle;
+#[cfg(feature = "gpu")]
+mod skins;
 mod tools;
 
 use std::fs;

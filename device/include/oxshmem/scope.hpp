@@ -90,7 +90,7 @@ public:
   OXSHMEM_INLINE explicit Wave(port::Mask lanes) : lanes_(lanes) {}
   /// The lanes that are executing this call together. NVIDIA may split a branch's lanes in several
   /// such groups, so use `where` for an operation that must happen once.
-  static OXSHMEM_INLINE Wave active() { return Wave(port::active_lanes()); }
+  static OXSHMEM_INLINE __attribute__((always_inline)) Wave active() { return Wave(port::active_lanes()); }
   /// Those of these lanes that give `true`. All of these must call it.
   OXSHMEM_INLINE Wave where(bool member) const { return Wave(port::ballot(lanes_, member)); }
 

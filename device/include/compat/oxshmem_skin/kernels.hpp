@@ -1,0 +1,65 @@
+// The device header, and the few calls in kernels that have no exact twin in it.
+#ifndef OXSHMEM_SKIN_KERNELS_HPP
+#define OXSHMEM_SKIN_KERNELS_HPP
+
+#include "../../../include/oxshmem/linked.hpp"
+
+#include "../../../include/oxshmem.hpp"
+#include "../../../include/oxshmem/displaced.hpp"
+#include "../../../include/oxshmem/tile.hpp"
+
+namespace oxshmem::skin {
+
+struct Bits128 { u64 low, high; };
+
+// Both are -1 for an invalid team.
+OXSHMEM_INLINE int my_pe(const Team &team) { return team.n_pes() > 0 ? team.my_pe() : -1; }
+OXSHMEM_INLINE int n_pes(const Team &team) { return team.n_pes() > 0 ? team.n_pes() : -1; }
+
+// Unlike `signal`, NVSHMEM's is ordered after nothing.
+OXSHMEM_INLINE void signal_op(const Context &ctx, u64 *word, u64 value, Signal how, int pe) {
+  how == Signal::Set ? atomic_set(ctx, word, value, pe) : atomic_add(ctx, word, value, pe);
+}
+
+// A mapped operation belongs to no context, so only those that went to the proxy need more than a barrier.
+template <class Scope> OXSHMEM_INLINE void barrier_of_all_contexts(const Context &ctx, const Team &team, Scope scope) {
+  if (ctx.remote_) quiet_all(ctx, scope);
+  sync(ctx, team, scope);
+}
+
+// rocSHMEM's programs may give a `source` that is not symmetric, and then do so on every member.
+template <class T, class Scope>
+OXSHMEM_INLINE void alltoall(const Context &ctx, const Team &team, T *dest, const T *source, size_t count, Scope scope) {
+  if (!count || detail::is_fast(ctx, source, ctx.pe_) || detail::find(ctx.state_, u64(source), 1) != detail::no_address)
+    oxshmem::alltoall(ctx, team, dest, source, count, scope);
+  else
+    alltoall_by_puts(ctx, team, dest, source, count, scope);
+}
+
+template <class T, class Scope>
+OXSHMEM_INLINE void broadcast_to_others(const Context &ctx, const Team &team, T *dest, const T *source, size_t count,
+                                        int root, Scope scope) {
+  broadcast_tile<T>(ctx, team, {dest, i64(count), 1}, {const_cast<T *>(source), i64(count), 1}, {1, count}, root, scope);
+}
+
+// NVSHMEMX_QP_DEFAULT, and the value that both NVSHMEMX_QP_ANY and NVSHMEMX_QP_ALL have.
+constexpr int default_queue_pair = 1, all_queue_pairs = 0x7fffffff;
+
+// The context of a queue pair.
+OXSHMEM_INLINE u32 index_of(int qp) { return qp > default_queue_pair && qp != all_queue_pairs ? qp - default_queue_pair : 0; }
+
+#define OXSHMEM_FOR_QUEUE_PAIRS(order)                                                             \
+  template <class Scope>                                                                           \
+  OXSHMEM_INLINE void order##_queue_pairs(const Context &ctx, const int *qps, int count, Scope scope) { \
+    bool all = !ctx.remote_ || !qps || count == all_queue_pairs;                                   \
+    for (int i = 0; !all && i < count; ++i) all = qps[i] == all_queue_pairs;                       \
+    if (all) return order##_all(ctx, scope);                                                       \
+    for (int i = 0; i < count; ++i) order(ctx.context(index_of(qps[i])), scope);                   \
+  }
+OXSHMEM_FOR_QUEUE_PAIRS(fence)
+OXSHMEM_FOR_QUEUE_PAIRS(quiet)
+#undef OXSHMEM_FOR_QUEUE_PAIRS
+
+} // namespace oxshmem::skin
+
+#endif
