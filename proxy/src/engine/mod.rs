@@ -4,7 +4,7 @@
 //! The operations of one context on one target PE are a *flow*, and take effect in order.
 //! `outbound.rs` is a flow's origin and `inbound.rs` its target. `state.rs` holds all flows and
 //! polls them, and `submit.rs` adds operations to them. [`Proxy`] is all that behind a lock, with a
-//! thread to poll it.
+//! thread to poll it. A stream of small operations avoids the lock through `queue.rs`.
 
 mod each;
 #[cfg(test)]
@@ -16,6 +16,9 @@ mod lock;
 mod ordering_tests;
 mod outbound;
 mod proxy;
+mod queue;
+#[cfg(test)]
+mod queue_tests;
 mod request_source;
 mod schedule;
 mod shared;

@@ -12,6 +12,7 @@ use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 
+use super::queue::Loan;
 use super::ticket::Counter;
 use crate::protocol::wire::{MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed};
 use crate::protocol::{ContextId, Each, INLINE_BYTES, RemoteOp};
@@ -84,8 +85,11 @@ pub struct Outbound {
     /// The kind of the last operation, and the context's count of fences then. The next is
     /// unordered if it has the same of both.
     pub run: Option<(Run, u64)>,
-    /// Whether it is on the engine's lists `with_open_batch` and `transferring`, and on its
+    /// Present while a thread has its queue.
+    pub loan: Option<Box<Loan>>,
+    /// Whether it is on the engine's lists `lent`, `with_open_batch` and `transferring`, and on its
     /// context's `incomplete`.
+    pub listed_lent: bool,
     pub listed_open: bool,
     pub listed_transferring: bool,
     pub listed_incomplete: bool,
@@ -119,6 +123,8 @@ impl Outbound {
             fetches: VecDeque::new(),
             pipelines: None,
             run: None,
+            loan: None,
+            listed_lent: false,
             listed_open: false,
             listed_transferring: false,
             listed_incomplete: false,
@@ -271,6 +277,25 @@ impl Outbound {
         }
     }
 
+    /// How many more commands of one unit the open batch takes.
+    #[inline]
+    pub fn room_for_words(&self) -> usize {
+        (MESSAGE_BYTES - 3 * UNIT).saturating_sub(self.batch.len()) / UNIT
+    }
+
+    /// Adds the commands of its queue. Late ones may find no batch with room. They then leave in a
+    /// message of their own, which needs no credit: each loan has at most one.
+    pub fn add_queued(&mut self, commands: &[u8], transports: &mut Transports) -> Result<()> {
+        let fits = self.is_open() && commands.len() / UNIT <= self.room_for_words();
+        if !fits {
+            self.flush(transports, false)?;
+            self.open(transports);
+        }
+        self.batch.extend_from_slice(commands);
+        (self.run, self.user_data_until) = (None, self.this_batch());
+        if fits { Ok(()) } else { self.flush(transports, false) }
+    }
+
     /// Adds unordered puts of words to the batch while one is open and has room, and gives how
     /// many.
     #[inline]
@@ -278,10 +303,9 @@ impl Outbound {
         if !self.is_open() {
             return 0;
         }
-        let (before, room) =
-            (self.batch.len(), (MESSAGE_BYTES - 3 * UNIT).saturating_sub(self.batch.len()));
+        let (before, room) = (self.batch.len(), self.room_for_words());
         let mut writer = Writer(&mut self.batch);
-        words.take(room / UNIT).for_each(|(at, value)| writer.unordered_word(at, value));
+        words.take(room).for_each(|(at, value)| writer.unordered_word(at, value));
         self.user_data_until = self.this_batch();
         (self.batch.len() - before) / UNIT
     }

@@ -1,6 +1,6 @@
 //! The engine's interface to the rest of the library: its start, its operations and its shutdown.
 //!
-//! Any thread may call it. Each call takes the engine's lock for a short time.
+//! Any thread may call it. Each call but [`Proxy::append`] takes the engine's lock for a short time.
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -11,10 +11,13 @@ use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
+use super::queue::Directory;
 use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
+use super::submit::word_target;
 use super::ticket::Ticket;
+use crate::protocol::wire::word_command;
 use crate::protocol::{ContextId, Each, RemoteOp};
 use crate::transfer::{AttachedGpu, GpuMemory};
 use crate::transport::{
@@ -52,6 +55,7 @@ pub struct Config {
 pub struct Proxy {
     pub(super) shared: Arc<SharedEngine>,
     segments: Arc<Segments>,
+    pub(super) queues: Directory,
     me: usize,
     /// The node's PEs, each with the address of its mailbox.
     mailboxes: Vec<(usize, usize)>,
@@ -81,12 +85,21 @@ impl Proxy {
         // SAFETY: the caller's promise.
         let shm = Box::new(unsafe { ShmTransport::new(me, &node, &mailboxes) });
         let mailboxes = node.iter().copied().zip(mailboxes).collect();
+        let queues = Directory::new(pes, node.len() < pes);
         let transports = Transports::new(node, shm, network);
         let shared =
             Arc::new(SharedEngine::new(Engine::new(me, pes, segments.clone(), transports), fatal));
         let thread = Mutex::new(None);
-        let proxy =
-            Self { shared, segments, me, mailboxes, doorbell: OnceLock::new(), domain, thread };
+        let proxy = Self {
+            shared,
+            segments,
+            queues,
+            me,
+            mailboxes,
+            doorbell: OnceLock::new(),
+            domain,
+            thread,
+        };
         if let Some(domain) = &proxy.domain {
             let shared = Arc::downgrade(&proxy.shared);
             domain.on_finalize(Box::new(move |cause| {
@@ -205,16 +218,50 @@ impl Proxy {
     }
 
     /// A short cut for [`submit`](Self::submit): adds a put of up to eight bytes, or an atomic that
-    /// fetches nothing, to a batch that is open. If it gives `false` it has done nothing.
+    /// fetches nothing, to a batch that is open. If it gives `false` it has done nothing. In a stream
+    /// of them to the program's host memory, it takes the lock once in a thousand.
     ///
     /// # Safety
-    /// A put's source is readable.
+    /// A put's source is readable, and no thread [releases](Self::release) the context meanwhile.
     #[inline(always)]
     pub unsafe fn append(&self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
-        let small =
-            matches!(op, RemoteOp::Put { len: ..=8, .. } | RemoteOp::Atomic { result: None, .. });
-        // SAFETY: the caller's promise.
-        small && unsafe { self.shared.lock().engine.append(ctx, pe, op) }
+        let Some((_, segment)) = word_target(&self.segments, op) else { return false };
+        // Queued commands are ordered, so a GPU could not execute them in parallel.
+        let is_queued = segment.kind() == MemoryKind::Host && segment.id() != 0;
+        // SAFETY: the caller's promises, and `word_target` takes only a source in host memory.
+        unsafe {
+            let command = word_command(op).filter(|_| is_queued);
+            match command.zip(self.queues.get(ctx, pe)) {
+                Some((command, queue)) if queue.push(command) => {
+                    if queue.was_late() {
+                        self.flush(ctx);
+                    }
+                    true
+                }
+                _ => self.append_locked(ctx, pe, &{ *op }, command.is_some()),
+            }
+        }
+    }
+
+    /// [`append`](Self::append) under the lock. With `lends`, this thread then gets the flow's queue.
+    #[inline(never)]
+    unsafe fn append_locked(&self, ctx: ContextId, pe: usize, op: &RemoteOp, lends: bool) -> bool {
+        let mut locked = self.shared.lock();
+        let is_open = locked.last_context.is_none() && !locked.engine.ended;
+        let engine = &mut locked.engine;
+        let Some(index) = engine.find(ctx, pe).filter(|_| is_open) else { return false };
+        if let Err(error) = engine.collect(index) {
+            drop(locked);
+            self.shared.fail(error);
+            return false;
+        }
+        // SAFETY: the caller's promise, and the queue has just been collected.
+        let added = unsafe { engine.append(ctx, pe, op) };
+        if added && lends && self.queues.covers(ctx) {
+            // SAFETY: the engine keeps the queues, and `self` keeps the engine.
+            unsafe { self.queues.publish(ctx, engine.lend(index)) };
+        }
+        added
     }
 
     /// Ends the job unless `error` is a bad argument, which changes nothing. A failure of the

@@ -13,6 +13,7 @@ use oxshmem_core::{Result, error};
 use super::inbound::Inbound;
 use super::isolation::Isolation;
 use super::outbound::{CREDIT, Outbound};
+use super::queue::{Loan, Queue};
 use super::request_source::Activity;
 use super::ticket::{Counter, Threshold, Ticket};
 use crate::protocol::wire::{MessageHeader, MessageKind, malformed};
@@ -29,6 +30,8 @@ pub struct ContextState {
     /// By PE, one more than the flow's index in [`Engine::outbound`], or 0 if there is none yet. It
     /// grows only as far as PEs are addressed.
     pub flows: Vec<u32>,
+    /// By PE, the flow's queue, once any has been lent. They are never replaced.
+    pub queues: Option<Arc<[Queue]>>,
     /// How many fences a relaxed context has had. `None` if it orders every operation.
     pub fences: Option<u64>,
     /// The indices of its flows that may have something that a quiet would wait for.
@@ -68,6 +71,8 @@ pub struct Engine {
     pub with_open_batch: Vec<u32>,
     /// The same for a pipeline that is not idle.
     pub transferring: Vec<u32>,
+    /// The same for a queue that a thread has been lent.
+    lent: Vec<u32>,
     /// The contexts that may have an incomplete flow.
     pub incomplete: Vec<u32>,
     /// The flows from other PEs that have unfinished work.
@@ -95,6 +100,7 @@ impl Engine {
             outbound: Vec::new(),
             with_open_batch: Vec::new(),
             transferring: Vec::new(),
+            lent: Vec::new(),
             incomplete: Vec::new(),
             inbound: Vec::new(),
             message: Vec::new(),
@@ -141,12 +147,65 @@ impl Engine {
         for index in context.flows.iter().filter_map(|index| index.checked_sub(1)) {
             let flow = &mut self.outbound[index as usize];
             flow.run = None;
+            if let Some(loan) = flow.loan.take() {
+                self.io.transports.spare.give(loan.end());
+            }
             flow.shrink();
         }
     }
 
+    /// Lends this thread the queue of a flow whose batch is open, unless another thread has it.
+    /// Gives all the queues of its context.
+    pub fn lend(&mut self, index: u32) -> &[Queue] {
+        let flow = &mut self.outbound[index as usize];
+        let queues = (self.contexts[usize::from(flow.context.0)].queues)
+            .get_or_insert_with(|| (0..self.pes).map(|_| Queue::default()).collect());
+        if flow.loan.is_none() {
+            let (buffer, room) = (self.io.transports.spare.take(), flow.room_for_words());
+            flow.loan = Some(Box::new(Loan::new(Arc::clone(queues), flow.pe, buffer, room)));
+            list_once(&mut self.lent, &mut flow.listed_lent, index);
+        }
+        queues
+    }
+
+    /// Moves what is in a flow's queue to its batch. That comes before any other use of the flow.
+    #[inline(always)]
+    pub fn collect(&mut self, index: u32) -> Result<()> {
+        if self.outbound[index as usize].loan.is_some() { self.collect_loan(index) } else { Ok(()) }
+    }
+
+    fn collect_loan(&mut self, index: u32) -> Result<()> {
+        let (flow, transports) = (&mut self.outbound[index as usize], &mut self.io.transports);
+        let mut loan = flow.loan.take().expect("the caller has looked");
+        let added = loan.collect(|commands| {
+            list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
+            flow.add_queued(commands, transports)
+        });
+        match loan.is_mine() {
+            true => transports.spare.give(loan.end()),
+            false => flow.loan = Some(loan),
+        }
+        added
+    }
+
+    /// [`Engine::collect`] for every flow of the chosen contexts.
+    fn collect_all(&mut self, chosen: impl Fn(ContextId) -> bool) -> Result<()> {
+        let mut lent = std::mem::take(&mut self.lent);
+        let swept = sweep(&mut lent, |&mut index| {
+            if chosen(self.outbound[index as usize].context) {
+                self.collect(index)?;
+            }
+            let flow = &mut self.outbound[index as usize];
+            flow.listed_lent = flow.loan.is_some();
+            Ok(flow.listed_lent)
+        });
+        self.lent = lent;
+        swept
+    }
+
     /// Sends the open batches of the chosen contexts, and gives whether there were any.
     pub fn flush(&mut self, chosen: impl Fn(ContextId) -> bool) -> Result<bool> {
+        self.collect_all(&chosen)?;
         let mut sent = false;
         sweep(&mut self.with_open_batch, |&mut index| {
             let flow = &mut self.outbound[index as usize];
@@ -194,6 +253,7 @@ impl Engine {
                 pes.is_none_or(|pes| pes.contains(&flow.pe)).then_some(flow.user_data_until)
             });
         };
+        self.collect_all(|context| context == ctx)?;
         let mut ticket = Ticket::DONE;
         if let Some(pes) = pes {
             for pe in pes {
@@ -213,9 +273,13 @@ impl Engine {
         self.quiet_where(|flow, _| Some(flow.all_messages()))
     }
 
-    /// A quiet of everything bound for other nodes, the library's own traffic included.
+    /// The last quiet: of everything bound for other nodes, the library's own traffic included.
     pub fn quiet_network(&mut self) -> Result<Ticket> {
-        self.quiet_where(|flow, node| (!node.contains(&flow.pe)).then(|| flow.all_messages()))
+        let ticket =
+            self.quiet_where(|flow, node| (!node.contains(&flow.pe)).then(|| flow.all_messages()));
+        // No late command may follow it.
+        self.lent.clear();
+        ticket
     }
 
     /// [`Engine::quiet_context`] for every context.
@@ -223,6 +287,7 @@ impl Engine {
         &mut self,
         until: impl Fn(&Outbound, &[usize]) -> Option<u64>,
     ) -> Result<Ticket> {
+        self.collect_all(|_| true)?;
         let (mut ticket, mut contexts) = (Ticket::DONE, std::mem::take(&mut self.incomplete));
         let swept = sweep(&mut contexts, |&mut ctx| {
             self.quiet_context(ctx as usize, &mut ticket, &until)?;
@@ -410,4 +475,23 @@ fn sweep<T>(list: &mut Vec<T>, mut keep: impl FnMut(&mut T) -> Result<bool>) -> 
             })
     });
     result
+}
+
+/// Adds the flow at `index` to its context's incomplete flows, and the context to `list`.
+pub fn list_incomplete(
+    list: &mut Vec<u32>,
+    contexts: &mut [ContextState],
+    flow: &mut Outbound,
+    index: u32,
+) {
+    let context = &mut contexts[usize::from(flow.context.0)];
+    list_once(&mut context.incomplete, &mut flow.listed_incomplete, index);
+    list_once(list, &mut context.listed_incomplete, flow.context.0.into());
+}
+
+/// Adds `index` to `list`, unless its flag `listed` says that it is there.
+pub fn list_once(list: &mut Vec<u32>, listed: &mut bool, index: u32) {
+    if !std::mem::replace(listed, true) {
+        list.push(index);
+    }
 }

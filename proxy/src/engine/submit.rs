@@ -8,13 +8,13 @@
 use std::time::Instant;
 
 use oxshmem_core::atomic::{Amo, AtomicOp};
-use oxshmem_core::segment::Addr;
+use oxshmem_core::segment::{Addr, Segment, Segments};
 use oxshmem_core::{Result, error};
 
 use super::inbound::{locate, locate_word};
 use super::isolation::Isolated;
 use super::outbound::{Outbound, Run, is_inline};
-use super::state::{ContextState, Engine};
+use super::state::{Engine, list_incomplete, list_once};
 use super::ticket::{Counter, Ticket};
 use crate::protocol::{ALL_CONTEXTS, ContextId, Each, INLINE_BYTES, Local, RemoteOp};
 use crate::transfer::{Remote, Transfer};
@@ -29,32 +29,38 @@ enum Direct {
     Rma(Remote),
 }
 
+/// Where `op` takes effect, if it is a valid put of one word, or an atomic that fetches nothing.
+#[inline(always)]
+pub fn word_target<'a>(segments: &'a Segments, op: &RemoteOp) -> Option<(Addr, &'a Segment)> {
+    let (at, len) = match *op {
+        RemoteOp::Put { to, from, len: len @ 1..=8 } if from.is_host() => (to, len),
+        RemoteOp::Atomic { at, amo, result: None }
+            if at.offset() & (amo.width.bytes() - 1) == 0 =>
+        {
+            (at, amo.width.bytes())
+        }
+        _ => return None,
+    };
+    let segment = segments.get(at.segment())?;
+    (at.offset() + len <= segment.backed()).then_some((at, segment))
+}
+
 impl Engine {
     /// The fast path: adds a put of one word, or an atomic that fetches nothing, to a batch that is
     /// open. Otherwise it changes nothing and gives `false`, and [`Engine::submit`] decides.
     ///
     /// # Safety
-    /// A put's source is readable.
+    /// A put's source is readable. The flow's queue, if it has one, has been collected.
     #[inline(always)]
     pub unsafe fn append(&mut self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
-        let (at, len) = match *op {
-            RemoteOp::Put { to, from, len: len @ 1..=8 } if from.is_host() => (to, len),
-            RemoteOp::Atomic { at, amo, result: None }
-                if at.offset() & (amo.width.bytes() - 1) == 0 =>
-            {
-                (at, amo.width.bytes())
-            }
-            _ => return false,
-        };
-        let (Some(index), Some(segment)) = (self.find(ctx, pe), self.segments.get(at.segment()))
+        let (Some(index), Some((at, _))) = (self.find(ctx, pe), word_target(&self.segments, op))
         else {
             return false;
         };
         let flow = &mut self.outbound[index as usize];
         let fences = self.contexts[usize::from(ctx.0)].fences;
-        let is_valid = !self.ended && at.offset() + len <= segment.backed();
         // SAFETY: the caller's promise.
-        is_valid && unsafe { Self::add_if_room(flow, index, op, at, fences) }
+        !self.ended && unsafe { Self::add_if_room(flow, index, op, at, fences) }
     }
 
     /// Adds `op` to the flow's batch if one is open and has room, and gives whether it did.
@@ -189,10 +195,11 @@ impl Engine {
         Ok(())
     }
 
-    /// The index of the flow to `pe`, which is added if it is new.
+    /// The index of the flow to `pe`, which is added if it is new, and has nothing in its queue.
     #[inline(always)]
     fn flow(&mut self, ctx: ContextId, pe: usize) -> Result<u32> {
-        self.find(ctx, pe).map_or_else(|| self.add_flow(ctx, pe), Ok)
+        let Some(index) = self.find(ctx, pe) else { return self.add_flow(ctx, pe) };
+        self.collect(index).map(|()| index)
     }
 
     #[cold]
@@ -419,24 +426,5 @@ impl Engine {
             io.gpu.as_mut().map(|gpu| gpu.advance()).transpose()?;
         }
         Ok(Some(ticket))
-    }
-}
-
-/// Adds the flow at `index` to its context's incomplete flows, and the context to `list`.
-fn list_incomplete(
-    list: &mut Vec<u32>,
-    contexts: &mut [ContextState],
-    flow: &mut Outbound,
-    index: u32,
-) {
-    let context = &mut contexts[usize::from(flow.context.0)];
-    list_once(&mut context.incomplete, &mut flow.listed_incomplete, index);
-    list_once(list, &mut context.listed_incomplete, flow.context.0.into());
-}
-
-/// Adds `index` to `list`, unless its flag `listed` says that it is there.
-fn list_once(list: &mut Vec<u32>, listed: &mut bool, index: u32) {
-    if !std::mem::replace(listed, true) {
-        list.push(index);
     }
 }

@@ -17,7 +17,7 @@ use crate::transport::{Bootstrap, MAILBOX_BYTES, NetworkDoorbell, ShmTransport, 
 
 const HEAP_BYTES: usize = 16 * INLINE_BYTES;
 
-fn leak(bytes: usize) -> usize {
+pub fn leak(bytes: usize) -> usize {
     // SAFETY: no caller asks for nothing.
     unsafe { alloc_zeroed(Layout::from_size_align(bytes, 128).unwrap()) }.expose_provenance()
 }
@@ -43,9 +43,10 @@ impl Bootstrap for Rank<'_> {
     }
 }
 
-/// Starts a PE that is a node of its own, with mailboxes for a network. Gives it and its heap.
-fn start(rank: Rank<'_>, mailboxes: [usize; 2]) -> (Proxy, usize) {
-    let (me, segments) = (rank.0, Arc::new(Segments::default()));
+/// Makes a PE that is a node of its own, with mailboxes for a network, and no proxy thread. Gives it
+/// and its heap.
+pub fn without_thread(me: usize, mailboxes: [usize; 2]) -> (Proxy, usize) {
+    let segments = Arc::new(Segments::default());
     let [_, heap] = [0, 1].map(|_| {
         let base = leak(HEAP_BYTES);
         let bases = (0..2).map(|pe| if pe == me { base } else { 0 }).collect();
@@ -67,6 +68,11 @@ fn start(rank: Rank<'_>, mailboxes: [usize; 2]) -> (Proxy, usize) {
     let (proxy, network) =
         unsafe { (Proxy::start(config).unwrap(), ShmTransport::new(me, &[0, 1], &mailboxes)) };
     proxy.shared.lock().engine.io.transports.network = Some(Box::new(network));
+    (proxy, heap)
+}
+
+fn start(rank: Rank<'_>, mailboxes: [usize; 2]) -> (Proxy, usize) {
+    let (proxy, heap) = without_thread(rank.0, mailboxes);
     proxy.activate(Some(NetworkDoorbell::open(&rank).unwrap())).unwrap();
     (proxy, heap)
 }

@@ -11,7 +11,7 @@ use oxshmem_core::segment::Addr;
 use oxshmem_core::{Error, Result, error};
 
 use super::each::{Each, EachOp};
-use super::op::{ALL_CONTEXTS, ContextId, INLINE_BYTES};
+use super::op::{ALL_CONTEXTS, ContextId, INLINE_BYTES, RemoteOp};
 
 /// The size of a header, and of a command.
 pub const UNIT: usize = 16;
@@ -129,9 +129,7 @@ pub struct Writer<'a>(pub &'a mut Vec<u8>);
 impl Writer<'_> {
     #[inline(always)]
     fn command(&mut self, code: u8, unordered: bool, at: Addr, value: u64) {
-        let code = code | if unordered { UNORDERED } else { 0 };
-        let first = at.0 & (u64::MAX >> 8) | u64::from(code) << 56;
-        self.0.extend_from_slice(&bytemuck::cast::<_, [u8; UNIT]>([first, value]));
+        self.0.extend_from_slice(&command(code, unordered, at, value));
     }
 
     /// # Safety
@@ -139,10 +137,8 @@ impl Writer<'_> {
     #[inline(always)]
     pub unsafe fn put(&mut self, to: Addr, from: *const u8, len: usize, unordered: bool) {
         if len <= 8 {
-            let mut value = 0u64;
-            // SAFETY: the caller vouches for the source, and `value` holds eight bytes.
-            unsafe { copy((&raw mut value).cast(), from, len) };
-            return self.command(len as u8, unordered, to, value);
+            // SAFETY: the caller vouches for the source.
+            return self.0.extend_from_slice(&unsafe { word_put(to, from, len, unordered) });
         }
         self.command(PUT, unordered, to, len as u64);
         let start = self.0.len();
@@ -187,6 +183,40 @@ impl Writer<'_> {
 
     pub fn bulk_get(&mut self, from: Addr, len: usize, unordered: bool) {
         self.command(BULK_GET, unordered, from, len as u64);
+    }
+}
+
+#[inline(always)]
+fn command(code: u8, unordered: bool, at: Addr, value: u64) -> [u8; UNIT] {
+    let code = code | if unordered { UNORDERED } else { 0 };
+    bytemuck::cast([at.0 & (u64::MAX >> 8) | u64::from(code) << 56, value])
+}
+
+/// # Safety
+/// `from` is readable for `len` bytes, which is from 1 to 8.
+#[inline(always)]
+unsafe fn word_put(to: Addr, from: *const u8, len: usize, unordered: bool) -> [u8; UNIT] {
+    let mut value = 0u64;
+    // SAFETY: the caller vouches for the source, and `value` holds eight bytes.
+    unsafe { copy((&raw mut value).cast(), from, len) };
+    command(len as u8, unordered, to, value)
+}
+
+/// The ordered command for `op`, if that fetches nothing and takes one unit.
+///
+/// # Safety
+/// A put's source is readable host memory.
+#[inline(always)]
+pub unsafe fn word_command(op: &RemoteOp) -> Option<[u8; UNIT]> {
+    match *op {
+        RemoteOp::Put { to, from, len: len @ 1..=8 } => {
+            // SAFETY: the caller's promise.
+            Some(unsafe { word_put(to, from.ptr, len, false) })
+        }
+        RemoteOp::Atomic { at, amo, result: None } if amo.op != AtomicOp::CompareSwap => {
+            Some(command(atomic_code(amo.op, amo.width, false), false, at, amo.operand))
+        }
+        _ => None,
     }
 }
 
