@@ -29,6 +29,8 @@ pub enum Comparison {
     Oversubscribed,
     /// Random access and the bucket sort
     Programs,
+    /// The histogram and the index gather, against `MPI_Alltoallv`
+    Irregular,
     /// Puts, gets and atomics over TCP, by MPI and by libfabric, against each of those alone
     Network,
     /// Kernels, against NVSHMEM
@@ -82,6 +84,7 @@ impl Setup {
             ),
             Comparison::Oversubscribed => self.collectives("8 PEs on 2 cores", 8, Layout::TwoCores),
             Comparison::Programs => self.programs(),
+            Comparison::Irregular => self.irregular(),
             Comparison::Network => self.network(),
             Comparison::Kernels => match programs::nvshmem_home() {
                 Some(home) => self.kernels(&home),
@@ -314,6 +317,24 @@ impl Setup {
         ])?;
         let peer = Some(("MPI_Alltoallv", figures[1].get("0")?));
         rows.push(Row::new(&group, "bucket sort", "Mkeys/s", figures[0].get("0")?, peer));
+        Ok(rows)
+    }
+
+    fn irregular(&self) -> Result<Vec<Row>> {
+        let (pes, args) = (self.pes, [if self.check { "10000" } else { "2000000" }]);
+        let (group, mut rows) = (format!("irregular programs, {pes} PEs"), Vec::new());
+        for (layout, route) in [(Layout::OneNode, ""), (Layout::Tcp, " over TCP")] {
+            let peer = PeerProgram::Mpi("irregular", &[]);
+            let figures = self.medians(&[
+                self.our_job("irregular", pes, layout, &args)?,
+                self.peer_job(&self.mpis[0], peer, pes, layout, &args)?,
+            ])?;
+            for (case, value) in &figures[0].0 {
+                let Some((work, _)) = case.split_once(" by ") else { continue };
+                let peer = Some(("MPI_Alltoallv", figures[1].get(work)?));
+                rows.push(Row::new(&group, &format!("{case}{route}"), "million/s", *value, peer));
+            }
+        }
         Ok(rows)
     }
 

@@ -28,7 +28,8 @@ impl Ours {
         cargo.current_dir(repository::path(""));
         cargo.args(["build", "--message-format=json-render-diagnostics", "--workspace"]);
         cargo.args(["--bin=oxshmem", "--example=gups", "--example=bucket_sort"]);
-        cargo.arg("--bench=collectives").args(optimized.then_some("--release"));
+        cargo.args(["--bench=collectives", "--bench=irregular"]);
+        cargo.args(optimized.then_some("--release"));
         if with_mpi {
             cargo.args(["--all-features", "--bench=network", "--bench=startup"]);
         }

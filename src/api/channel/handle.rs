@@ -28,9 +28,13 @@ use crate::{Array, World};
 ///     let mut sum = 0;
 ///     world.channel::<u64>("terms")?.exchange(
 ///         |sender| (1..=100).try_for_each(|term| sender.send(&term, world.ring(1))),
-///         |term, _| Ok(sum += term),
+///         |term, _| {
+///             sum += term;
+///             Ok(())
+///         },
 ///     )?;
-///     Ok(assert_eq!(sum, 5050))
+///     assert_eq!(sum, 5050);
+///     Ok(())
 /// })?;
 /// # Ok::<(), oxshmem::Error>(())
 /// ```

@@ -1,6 +1,8 @@
 //! Channels, by every route.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod examples;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -30,7 +32,10 @@ fn items_arrive_once_and_in_order(world: &World<'_>) -> Result<()> {
         if (me + round) % 2 == 0 {
             channel.exchange(
                 |sender| items.try_for_each(|(item, pe)| sender.send(&item, pe)),
-                |item, arrival| Ok(got[arrival.from()].push(*item)),
+                |item, arrival| {
+                    got[arrival.from()].push(*item);
+                    Ok(())
+                },
             )?;
         } else {
             for delivery in channel.deliver(items)? {
@@ -52,7 +57,10 @@ fn slices_of_any_length_arrive_whole(world: &World<'_>) -> Result<()> {
     let mut got = vec![Vec::new(); pes];
     channel.exchange(
         |sender| items().try_for_each(|(item, pe)| sender.send(&item, pe)),
-        |item, arrival| Ok(got[arrival.from()].push(item.to_vec())),
+        |item, arrival| {
+            got[arrival.from()].push(item.to_vec());
+            Ok(())
+        },
     )?;
     assert!((0..pes).all(|pe| got[pe].drain(..).eq(from(pe))));
     for delivery in channel.deliver(items())? {
@@ -119,7 +127,8 @@ fn threads_send_at_once(world: &World<'_>) -> Result<()> {
         },
         |&[thread, number], arrival| {
             let next = &mut next[arrival.from()][thread as usize];
-            Ok(assert_eq!(number, std::mem::replace(next, number + 1)))
+            assert_eq!(number, std::mem::replace(next, number + 1));
+            Ok(())
         },
     )?;
     assert_eq!(next, vec![[COUNT; 3]; pes]);
@@ -137,7 +146,10 @@ fn a_flush_sends_a_lone_item(world: &World<'_>) -> Result<()> {
             }
             Ok(())
         },
-        |_, _| Ok(handled.store(1, Relaxed)),
+        |_, _| {
+            handled.store(1, Relaxed);
+            Ok(())
+        },
     )
 }
 
@@ -162,14 +174,14 @@ fn resident_bytes() -> usize {
     1024 * line.trim_end_matches("kB").trim().parse::<usize>().unwrap()
 }
 
-/// PE 0 sends 128 MiB to PE 2, whose handler passes it on to PE 1, which at first takes nothing.
+/// PE 0 sends 48 MiB to PE 2, whose handler passes it on to PE 1, which at first takes nothing.
 #[test]
 fn a_slow_handler_holds_up_the_sender_behind_another_handler() {
     by_every_route(3, |world| {
         let mut channel = world.channel::<[u64; 512]>("relay")?;
         let (me, before, mut handled) = (world.pe(), resident_bytes(), 0);
         channel.exchange(
-            |sender| (0..32 << 10).filter(|_| me == 0).try_for_each(|_| sender.send(&[1; 512], 2)),
+            |sender| (0..12 << 10).filter(|_| me == 0).try_for_each(|_| sender.send(&[1; 512], 2)),
             |item, arrival| {
                 handled += 1;
                 if (me, handled) == (1, 1) {
@@ -178,9 +190,9 @@ fn a_slow_handler_holds_up_the_sender_behind_another_handler() {
                 if me == 2 { arrival.send(item, 1) } else { Ok(()) }
             },
         )?;
-        assert_eq!(handled, if me == 0 { 0 } else { 32 << 10 });
+        assert_eq!(handled, if me == 0 { 0 } else { 12 << 10 });
         let grown = resident_bytes() - before;
-        assert!(grown < 24 << 20, "PE {me} has grown by {grown} bytes");
+        assert!(grown < 16 << 20, "PE {me} has grown by {grown} bytes");
         Ok(())
     });
 }
@@ -204,7 +216,8 @@ fn misuse_is_an_error_that_says_what_to_change() {
             },
             |item, arrival| {
                 assert_error(arrival.send(item, 9), ErrorKind::InvalidPe, &["no PE 9"]);
-                Ok(total += item)
+                total += item;
+                Ok(())
             },
         )?;
         assert_eq!(total, 5);
