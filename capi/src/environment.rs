@@ -1,12 +1,13 @@
-//! The specification's environment variables, and the heap's size in those of rocSHMEM and NVSHMEM.
+//! The specification's environment variables, and those of rocSHMEM and NVSHMEM that have a meaning here.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use oxshmem::Result;
 use oxshmem::sys::{HeapLimit, Runtime, print_message};
 use oxshmem_core::settings::{self, VARIABLES, read};
 use oxshmem_core::size;
-use parking_lot::Mutex;
 
 use crate::call::Call;
 use crate::entries;
@@ -27,28 +28,38 @@ const HELP: [(&str, &str); 4] = [
     ),
 ];
 
+/// Whether the program was written for that library.
+static FOR_ROCSHMEM: AtomicBool = AtomicBool::new(false);
+static FOR_NVSHMEM: AtomicBool = AtomicBool::new(false);
+
 /// Whether `SHMEM_name`, or its deprecated form `SMA_name`, is set to anything but the empty string.
 fn is_set(name: &str) -> bool {
     ["SHMEM", "SMA"].iter().any(|prefix| settings::is_set(&format!("{prefix}_{name}")))
 }
 
-/// The variable for the heap's size in the library that the program was written for.
-static PROGRAMS_HEAP_SIZE: Mutex<Option<&str>> = Mutex::new(None);
+/// The same, or NVSHMEM's switch of that name is on.
+fn is_asked_for(name: &str) -> bool {
+    let is_on = || matches!(read(&format!("NVSHMEM_{name}"), settings::switch), Ok(Some(true)));
+    is_set(name) || FOR_NVSHMEM.load(Relaxed) && is_on()
+}
 
 /// The variables that limit the heap. The first that is set holds.
 fn heap_sizes() -> impl Iterator<Item = &'static str> {
     let ours = ["SHMEM_SYMMETRIC_SIZE", "SMA_SYMMETRIC_SIZE", "OXSHMEM_HEAP_SIZE"];
-    PROGRAMS_HEAP_SIZE.lock().into_iter().chain(ours)
+    FOR_ROCSHMEM.load(Relaxed).then_some("ROCSHMEM_HEAP_SIZE").into_iter().chain(ours)
 }
 
 entries! {
-    fn oxs_heap_size_variable(name: *const c_char, limits: c_int, call: &Call) {
+    fn oxs_read_variables_of(library: *const c_char, call: &Call) {
         // SAFETY: the caller gives a string.
-        let name = unsafe { CStr::from_ptr(call.non_null(name, "name")) }.to_string_lossy();
-        call.ok(read(&name, size::parse));
-        let mut known = PROGRAMS_HEAP_SIZE.lock();
-        if limits != 0 && *known != Some(&name) {
-            *known = Some(name.into_owned().leak());
+        match &*unsafe { CStr::from_ptr(call.non_null(library, "library")) }.to_string_lossy() {
+            "ROCSHMEM" => FOR_ROCSHMEM.store(true, Relaxed),
+            "NVSHMEM" => {
+                // NVSHMEM's heap grows past this size, so it is only checked.
+                call.ok(read("NVSHMEM_SYMMETRIC_SIZE", size::parse));
+                FOR_NVSHMEM.store(true, Relaxed);
+            }
+            other => call.fail(format_args!("library is {other:?}, not ROCSHMEM or NVSHMEM")),
         }
     }
 }
@@ -79,10 +90,10 @@ pub fn print_requested_info(rt: &Runtime) {
     if rt.me() == 0 {
         warn_of_overruled_sizes();
     }
-    if rt.me() == 0 && (is_set("VERSION") || is_set("INFO")) {
+    if rt.me() == 0 && (is_asked_for("VERSION") || is_asked_for("INFO")) {
         println!("{VENDOR}, OpenSHMEM {}.{}", VERSION.0, VERSION.1);
     }
-    if rt.me() == 0 && is_set("INFO") {
+    if rt.me() == 0 && is_asked_for("INFO") {
         for (name, help) in HELP.into_iter().chain(VARIABLES.iter().map(|row| (row.name, row.help)))
         {
             let value = std::env::var(name).map(|value| format!("={value}")).unwrap_or_default();

@@ -66,6 +66,7 @@ fn arrange_for_mpi() {
 pub fn arrange_for_gpu() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
         end_job(status);
+        crate::mpi::end_linked(status);
     }
     ENDS_BEFORE_GPU.store(true, Relaxed);
     // SAFETY: the library is never unloaded.
@@ -79,6 +80,7 @@ pub fn arrange_for_gpu() {
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destruct() {
         end_job(STATUS.load(Relaxed));
+        crate::mpi::end_linked(STATUS.load(Relaxed));
         mpi::finalize();
     }
     destruct

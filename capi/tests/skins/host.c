@@ -9,7 +9,7 @@ int main(void) {
     nvshmem_barrier_all();
     if (nvshmem_int_g(box, me) == (me + pes - 1) % pes + 1) puts("passed");
 #ifdef ABSENT
-    nvshmemx_region_stop(0);
+    nvshmemx_signal_counted_reset(0);
 #endif
     nvshmem_finalize();
     return 0;

@@ -69,6 +69,14 @@ fn every_family_of_nvshmem_works() {
     routes().for_each(|launch| assert_passed(&run(launch, &NVSHMEM, &["all"])));
 }
 
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs the feature mpi")]
+fn rocshmem_starts_mpi_for_the_program() {
+    assert_passed(&run(Launch::mpirun(PES), &ROCSHMEM, &["calls_mpi"]));
+    let failed = run(Launch::mpirun(PES), &ROCSHMEM, &["fails_in_mpi"]);
+    assert!(!failed.succeeded() && !failed.stdout.contains("passed"), "{failed}");
+}
+
 /// The names in `text` that start with `library`, without their types.
 fn families(text: &str, library: &str) -> BTreeSet<String> {
     let types = "half bfloat float double char schar short int long longlong size ptrdiff";
@@ -96,11 +104,17 @@ fn the_programs_call_every_family_of_the_table() {
 }
 
 #[test]
-fn jobs_start_from_unique_ids_and_obey_each_librarys_heap_size() {
+fn jobs_start_from_unique_ids_and_obey_each_librarys_variables() {
     let (roc, nv) = ("ROCSHMEM_HEAP_SIZE", "NVSHMEM_SYMMETRIC_SIZE");
     for (program, own, other) in [(&*ROCSHMEM, roc, nv), (&*NVSHMEM, nv, roc)] {
         let (id, launch) = (program.with_extension("id"), Launch::mapped(PES).env(other, "abc"));
-        assert_passed(&run(launch.clone(), program, &["by_id", id.to_str().unwrap()]));
+        let by_id = run(
+            launch.clone().env("NVSHMEM_VERSION", "1"),
+            program,
+            &["by_id", id.to_str().unwrap()],
+        );
+        assert_passed(&by_id);
+        assert_eq!(by_id.stdout.contains("oxshmem"), own == nv, "{by_id}");
         // Only rocSHMEM's is a limit.
         let large = run(
             launch.clone().env(own, if own == roc { "32M" } else { "16k" }),
@@ -153,7 +167,7 @@ fn their_builds_work_and_find_nothing_unasked() {
     let absent = tool("cc").args([&cuda, "-DABSENT", "-fsyntax-only", &host]).output().unwrap();
     assert!(
         !absent.status.success()
-            && String::from_utf8_lossy(&absent.stderr).contains("nvshmemx_region_stop")
+            && String::from_utf8_lossy(&absent.stderr).contains("nvshmemx_signal_counted_reset")
     );
 
     let line = r#"pkg-config --exists oxshmem-rocshmem &&

@@ -99,6 +99,10 @@ __global__ __launch_bounds__(128) void in_kernels(Job *job) {
     GIVES(int, TESTS(test_some, found, nullptr), 32, 0, 0);
     SIGNALLED(int, (X(signal_op, word, 7, NVSHMEM_SIGNAL_ADD, t.to),
                     assert(nvshmem_signal_wait_until(word, NVSHMEM_CMP_NE, 1) == 8)), 0, 0, 8);
+    CHECKED(Half, X(half_atomic_add, dest + 1, Half(3.f), t.to), 2, OLD + 3 * i);
+    GIVES(Half, X(half_atomic_fetch_add, dest, Half(3.f), t.to), OLD, 1, OLD + 3);
+    nvshmemx_region_handle_t region = 0;
+    assert(!nvshmemx_region_start_block(&region, nullptr) && !nvshmemx_region_stop_block(region));
     TRANSFERS(QP, TYPED, Half, half) SIGNALS(QP, TYPED, Half, half) ELEMENTS(QP, int, int) SIGNAL_OPS(QP)
     COMPLETES(nvshmem_quiet())
     COMPLETES(nvshmemx_qp_quiet(t.to, qps + 1, 1))
@@ -172,6 +176,11 @@ static void launches_together(Job *job, int me) {
     assert(!nvshmemx_collective_launch_query_gridsize((const void *)counts_blocks, 1, args, 0, &blocks) && blocks > 0);
     assert(!nvshmemx_collective_launch((const void *)counts_blocks, 2, 1, args, 0, nullptr) && !cudaStreamSynchronize(nullptr));
     assert(nvshmem_uint64_g(&job->signal, me) == 2);
+#ifdef CUDART_VERSION
+    nvshmemx_collective_launch_attr_t attr = {{3, 1}};
+    assert(!nvshmemx_collective_launch_attr(&attr, (const void *)counts_blocks, args) && !cudaStreamSynchronize(nullptr));
+    assert(nvshmem_uint64_g(&job->signal, me) == 5);
+#endif
 }
 
 int main(int, char **argv) {

@@ -222,6 +222,10 @@ int main(int, char **argv) {
         on_the_host(test_on(job), team), on_streams(test_on(job), team), teams_and_memory(me);
         launch(on_the_default_context, job), launch(on_a_blocks_context, job);
     }
+#ifdef MPI_VERSION
+    if (is("calls_mpi")) assert(!MPI_Allreduce(MPI_IN_PLACE, &me, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD) && me == 3);
+    if (is("fails_in_mpi")) return me ? MPI_Barrier(MPI_COMM_WORLD) : 7;
+#endif
     if (is("large")) assert(!rocshmem_malloc(64 << 20));
     if (is("stall")) me ? rocshmem_barrier_all() : launch(waits_forever, job);
     if (is("exit")) rocshmem_global_exit(7);

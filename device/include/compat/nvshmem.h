@@ -110,6 +110,7 @@ enum { NVSHMEM_PE_INVALID = -1, NVSHMEMX_PE_ANY = 1 << 15, NVSHMEMX_PE_ALL = NVS
 #include "oxshmem_skin/nvshmem_host.h"
 #endif
 #include "oxshmem_skin/nvshmem_calls.h"
+#include "oxshmem_skin/nvshmem_hints.h"
 
 #define nvshmem_sync nvshmem_team_sync
 
@@ -124,16 +125,9 @@ OXSHMEM_PLAIN_ void nvshmem_info_get_name(char *name) { OXSHMEM_COPY_TEXT_(name,
 /* Null says that there is no multicast. */
 OXSHMEM_PLAIN_ void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *ptr) { return (void)team, (void)ptr, (void *)0; }
 
-/* No call uses shared memory that a kernel lends it. */
-typedef enum { NVSHMEMX_SMEM_RECOMMENDED, NVSHMEMX_SMEM_MINIMUM, NVSHMEMX_SMEM_BARRIERS_ONLY } nvshmemx_smem_amount_t;
-OXSHMEM_PLAIN_ int nvshmemx_ask_smem(nvshmemx_smem_amount_t amount) { return (void)amount, 0; }
-OXSHMEM_PLAIN_ void nvshmemx_give_smem(void *smem, size_t size) { (void)smem, (void)size; }
-OXSHMEM_PLAIN_ void nvshmemx_release_smem(void) {}
-
 /* The host functions that are absent. A C compiler might let an undeclared one pass. */
 #if defined(OXSHMEM_HAS_HOST_) && !defined(__cplusplus)
-#pragma GCC poison nvshmemx_collective_launch_attr nvshmemx_signal_counted_reset
-#pragma GCC poison nvshmemx_region_start nvshmemx_region_stop nvshmemx_region_is_active
+#pragma GCC poison nvshmemx_signal_counted_reset nvshmemx_buffer_register_symmetric_at_preferred_address
 #endif
 
 #endif

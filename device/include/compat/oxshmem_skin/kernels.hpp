@@ -21,6 +21,17 @@ OXSHMEM_INLINE void signal_op(const Context &ctx, u64 *word, u64 value, Signal h
   how == Signal::Set ? atomic_set(ctx, word, value, pe) : atomic_add(ctx, word, value, pe);
 }
 
+// No atomic has two bytes, so it replaces the word that holds them.
+OXSHMEM_INLINE f16 fetch_add_half(const Context &ctx, f16 *dest, f16 value, int pe) {
+  u32 *word = reinterpret_cast<u32 *>(u64(dest) & ~u64(2)), shift = u64(dest) % 4 * 8;
+  for (u32 seen = atomic_fetch(ctx, word, pe);;) {
+    f16 old = detail::bit_cast<f16>(u16(seen >> shift)), sum = old + value;
+    u32 expected = seen;
+    seen = atomic_compare_swap(ctx, word, expected, expected ^ u32(old.bits ^ sum.bits) << shift, pe);
+    if (seen == expected) return old;
+  }
+}
+
 // A mapped operation belongs to no context, so only those that went to the proxy need more than a barrier.
 template <class Scope> OXSHMEM_INLINE void barrier_of_all_contexts(const Context &ctx, const Team &team, Scope scope) {
   if (ctx.remote_) quiet_all(ctx, scope);

@@ -20,8 +20,7 @@ static inline void oxshmem_nv_init_(unsigned flags, const nvshmemx_init_attr_t *
         fprintf(stderr, "oxshmem: %s: flags ask for a communicator or a unique id, and attr has none\n", call->name_);
         exit(1);
     }
-    /* NVSHMEM's heap grows past this size. */
-    shmemx_entry_heap_size_variable("NVSHMEM_SYMMETRIC_SIZE", 0, call);
+    shmemx_entry_read_variables_of("NVSHMEM", call);
     if (oxshmem_start_(comm, by->id, by->myrank, by->nranks, call)) exit(1);
     if (!shmemx_entry_team_of(OXSHMEM_NODE_TEAM_, call)) {
         shmem_team_t same_rank;
@@ -102,6 +101,32 @@ static inline int nvshmemx_collective_launch(const void *kernel, dim3 grid, dim3
                                              oxshmem_stream_t_ stream) {
     return shmemx_gpu_launch(kernel, grid, block, args, shared, stream) ? NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED : 0;
 }
+
+#if defined(CUDART_VERSION) && CUDART_VERSION >= 11080
+typedef struct nvshmemx_collective_launch_attr {
+    cudaLaunchConfig_t cuda_config;
+} nvshmemx_collective_launch_attr_t;
+
+/* The program's attributes, with a cooperative launch after them. */
+static inline int nvshmemx_collective_launch_attr(const nvshmemx_collective_launch_attr_t *attr, const void *kernel,
+                                                  void **args) {
+    if (!attr) return NVSHMEMX_ERROR_INVALID_VALUE;
+    cudaLaunchConfig_t config = attr->cuda_config;
+    const cudaLaunchAttribute *given = config.attrs;
+    int most = 0, failed = shmemx_gpu_launch_grid(kernel, config.blockDim, config.dynamicSmemBytes, &most);
+    if (!config.gridDim.x || !config.gridDim.y || !config.gridDim.z)
+        config.gridDim.x = (unsigned)most, config.gridDim.y = config.gridDim.z = 1;
+    if (!(config.attrs = (cudaLaunchAttribute *)calloc(config.numAttrs + 1, sizeof *given))) return NVSHMEMX_ERROR_OUT_OF_MEMORY;
+    config.numAttrs = 0;
+    for (unsigned i = 0; i < attr->cuda_config.numAttrs; ++i)
+        if (given[i].id != cudaLaunchAttributeCooperative) config.attrs[config.numAttrs++] = given[i];
+    config.attrs[config.numAttrs].id = cudaLaunchAttributeCooperative;
+    config.attrs[config.numAttrs++].val.cooperative = 1;
+    failed = failed || cudaLaunchKernelExC(&config, kernel, args);
+    free(config.attrs);
+    return failed ? NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED : NVSHMEMX_SUCCESS;
+}
+#endif
 
 static inline int nvshmemx_collective_launch_query_gridsize(const void *kernel, dim3 block, void **args,
                                                             size_t shared, int *blocks) {

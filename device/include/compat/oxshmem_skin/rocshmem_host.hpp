@@ -10,13 +10,15 @@ struct rocshmem_init_attr_t {
 };
 
 static inline int oxshmem_init_(const void *comm, const void *id, int rank, int size, oxshmem_call_t_ call) {
-  shmemx_entry_heap_size_variable("ROCSHMEM_HEAP_SIZE", 1, call);
+  shmemx_entry_read_variables_of("ROCSHMEM", call);
   if (oxshmem_start_(comm, id, rank, size, call)) return ROCSHMEM_ERROR;
   shmemx_entry_gpu_open(SHMEMX_GPU_CPU_ACCESS, call);
   return ROCSHMEM_SUCCESS;
 }
 
+// Programs call MPI afterwards without having started it.
 static inline void oxshmem_init_or_exit_(const void *comm, oxshmem_call_t_ call) {
+  shmemx_entry_start_linked_mpi(call);
   if (oxshmem_init_(comm, nullptr, 0, 0, call)) exit(1);
 }
 
@@ -30,11 +32,11 @@ static inline int oxshmem_init_attr_(unsigned flags, const rocshmem_init_attr_t 
 #ifdef MPI_VERSION
 static inline void rocshmem_init(MPI_Comm comm) {
   OXSHMEM_NAME_CALL_(rocshmem_init, 1, UNSIGNED);
-  // Programs give MPI_COMM_WORLD without having started MPI.
+  // The world needs no MPI, so it works under any launcher.
   oxshmem_init_or_exit_(comm == MPI_COMM_NULL || comm == MPI_COMM_WORLD ? nullptr : &comm, call);
 }
 
-static inline int rocshmem_init_thread(int, int *provided, MPI_Comm comm) {
+static inline int rocshmem_init_thread(int, int *provided, MPI_Comm comm = MPI_COMM_WORLD) {
   return rocshmem_init(comm), rocshmem_query_thread(provided), ROCSHMEM_SUCCESS;
 }
 #endif

@@ -51,6 +51,14 @@ pub fn start() -> Result<Box<dyn Network>> {
     Ok(Box::new(unsafe { Communicator::from_raw(table().comm_world) }?))
 }
 
+/// Starts MPI for the program's own use, unless it has ever been started. Collective.
+pub fn start_for_program() -> Result<()> {
+    if Library::in_process().is_some_and(Library::has_started) {
+        return Ok(());
+    }
+    process::initialize()
+}
+
 /// Duplicates the `MPI_Comm` that `comm` points to. Collective over it.
 ///
 /// # Safety
