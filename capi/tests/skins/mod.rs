@@ -214,7 +214,7 @@ fn both_headers_compile_for_both_vendors() {
     ]));
     let mut hipcc = tool("hipcc");
     hipcc.env("HIP_PLATFORM", "amd").args(["-std=c++17", "--offload-arch=gfx90a", "-fgpu-rdc"]);
-    succeed(hipcc.args([&both, "-lrocshmem", "-o", "both"]));
+    succeed(hipcc.args([&both, "-lnvshmem_host", "-lnvshmem_device", "-o", "both"]));
 }
 
 #[test]
@@ -230,12 +230,13 @@ fn every_family_of_both_works_on_card() {
             "-x",
             "cu",
             &source(&format!("{name}.cpp")),
-            "-lnvshmem",
+            "-lnvshmem_host",
             "-o",
             &program,
         ]);
         succeed(&mut nvcc);
         routes().for_each(|launch| {
+            let launch = launch.env("LD_LIBRARY_PATH", PREFIX.join("compat/lib"));
             assert_passed(&launch.start(PREFIX.join(&program), ["all"]).finish())
         });
     }
