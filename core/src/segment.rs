@@ -3,7 +3,7 @@
 //! The table only grows and never moves, so readers take no lock.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::{Result, error};
@@ -155,18 +155,13 @@ impl Segment {
 #[derive(Debug)]
 pub struct Segments {
     slots: [OnceLock<Segment>; MAX_SEGMENTS],
-    need_job_check: AtomicBool,
-    /// Held while a segment is added, or all are marked.
-    changing: Mutex<()>,
+    /// Whether [`CHECK_JOB`] is set. Locked while a segment is added, or all are marked.
+    need_job_check: Mutex<bool>,
 }
 
 impl Default for Segments {
     fn default() -> Self {
-        Self {
-            slots: [const { OnceLock::new() }; MAX_SEGMENTS],
-            need_job_check: AtomicBool::new(false),
-            changing: Mutex::new(()),
-        }
+        Self { slots: [const { OnceLock::new() }; MAX_SEGMENTS], need_job_check: Mutex::new(false) }
     }
 }
 
@@ -184,14 +179,14 @@ impl Segments {
         bases: Box<[usize]>,
         without_atomics: Box<[usize]>,
     ) -> Result<&Segment> {
-        let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let need_job_check = self.need_job_check.lock().unwrap_or_else(PoisonError::into_inner);
         let id = self.slots.iter().position(|slot| slot.get().is_none()).ok_or_else(|| {
             error!(Limit, "a job can have at most {MAX_SEGMENTS} segments of symmetric memory")
         })?;
         let len = AtomicUsize::new(0);
         let inline_bases = bases.iter().copied().map(AtomicUsize::new).collect();
         let segment = Segment { id: id as u8, kind, len, bases, inline_bases, without_atomics };
-        if self.need_job_check() {
+        if *need_job_check {
             segment.require_job_check();
         }
         Ok(self.slots[id].get_or_init(|| segment))
@@ -199,18 +194,10 @@ impl Segments {
 
     /// Sets [`CHECK_JOB`] in every segment, now and later.
     pub fn require_job_check(&self) {
-        let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        if !self.need_job_check.swap(true, Ordering::Relaxed) {
+        let mut is_set = self.need_job_check.lock().unwrap_or_else(PoisonError::into_inner);
+        if !std::mem::replace(&mut *is_set, true) {
             self.iter().for_each(Segment::require_job_check);
         }
-    }
-
-    /// Whether [`CHECK_JOB`] is set. It is, for a thread that has seen the bit in any table.
-    #[inline(always)]
-    pub fn need_job_check(&self) -> bool {
-        // Keeps this load behind that of the table's entry.
-        crate::copy::complete_loads();
-        self.need_job_check.load(Ordering::Relaxed)
     }
 
     /// The segment numbered `id`, if it exists yet.

@@ -1,7 +1,7 @@
 //! The jobs that this process holds.
 //!
 //! A context must refuse another job's memory. That test would double the time of a small mapped get,
-//! so it is made only in a process that has held two jobs at once.
+//! so it lies on a branch that only a process which has held two jobs at once takes.
 
 use std::sync::{Arc, Weak};
 

@@ -49,7 +49,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
-            match to.inline_with(from, pe) {
+            match to.inline_with(self.ep, from, pe) {
                 Some(target) => copy(target, from.ptr, len),
                 None => {
                     return self.send(to.ep, pe, &RemoteOp::Put { to: to.addr(), from, len }, when);
@@ -72,7 +72,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe {
-            match from.inline_with(to, pe) {
+            match from.inline_with(self.ep, to, pe) {
                 Some(source) => copy(to.ptr, source, len),
                 None => {
                     return self.send(
@@ -96,7 +96,7 @@ impl Context<'_> {
     pub unsafe fn put_value<T: Copy>(self, to: Place<'_>, value: T, pe: usize) -> Result<()> {
         // SAFETY: the caller vouches for the place.
         unsafe {
-            let Some(target) = to.inline(pe) else {
+            let Some(target) = to.inline(self.ep, pe) else {
                 return self.send_value(to.ep, pe, to.addr(), value);
             };
             copy::write(target.cast(), value);
@@ -110,7 +110,7 @@ impl Context<'_> {
     pub unsafe fn get_value<T: Copy>(self, from: Place<'_>, pe: usize) -> Result<T> {
         // SAFETY: the caller vouches for the place, and a blocking get has filled `value`.
         unsafe {
-            let Some(source) = from.inline(pe) else {
+            let Some(source) = from.inline(self.ep, pe) else {
                 let mut value = std::mem::MaybeUninit::<T>::zeroed();
                 let op = RemoteOp::Get {
                     to: Local::host(value.as_mut_ptr().cast()),
@@ -133,7 +133,7 @@ impl Context<'_> {
     pub unsafe fn atomic(self, at: Place<'_>, amo: Amo, pe: usize) -> Result<()> {
         // SAFETY: the caller vouches for the word.
         unsafe {
-            let Some(word) = at.inline(pe) else {
+            let Some(word) = at.inline(self.ep, pe) else {
                 return self.send_atomic(at.ep, pe, at.addr(), amo);
             };
             amo.apply(word);
@@ -148,7 +148,7 @@ impl Context<'_> {
         // SAFETY: the caller vouches for the word. The processor is little-endian, so a four-byte
         // result lands in the low half of `old`.
         unsafe {
-            let Some(word) = at.inline(pe) else {
+            let Some(word) = at.inline(self.ep, pe) else {
                 let mut old = 0u64;
                 let op =
                     RemoteOp::Atomic { at: at.addr(), amo, result: Some((&raw mut old).cast()) };
@@ -170,7 +170,7 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the word and for `result`.
         unsafe {
-            let Some(word) = at.inline(pe) else {
+            let Some(word) = at.inline(self.ep, pe) else {
                 return self.send(
                     at.ep,
                     pe,
@@ -198,7 +198,9 @@ impl Context<'_> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the ranges and the word. The atomic releases the data.
         unsafe {
-            let (Some(target), Some(word)) = (to.inline_with(from, pe), signal.inline(pe)) else {
+            let (Some(target), Some(word)) =
+                (to.inline_with(self.ep, from, pe), signal.inline(self.ep, pe))
+            else {
                 self.ep.check_same_job(signal.ep)?;
                 let op =
                     RemoteOp::PutSignal { to: to.addr(), from, len, signal: signal.addr(), amo };
@@ -334,23 +336,12 @@ impl Context<'_> {
         // earlier operation passed through `submit`.
         unsafe {
             let is_plain = std::ptr::eq(self.ep, owner) && !self.ep.observed;
-            if is_plain && self.ep.segments.need_job_check() && self.try_mapped(&{ *op }, pe) {
-                return Ok(());
-            }
             if !is_plain || !self.ep.proxy.append(self.tracker.id, pe, op) {
                 return self.submit(owner, pe, &{ *op }, when);
             }
         }
         self.tracker.dirty.store(true, Ordering::Release);
         Ok(())
-    }
-
-    /// Carries `op` out if it is mapped, and gives whether it was.
-    #[cold]
-    #[inline(never)]
-    unsafe fn try_mapped(self, op: &RemoteOp, pe: usize) -> bool {
-        // SAFETY: the caller keeps the type's contract.
-        unsafe { by_mapping(self.ep, *op, pe) }.map(|carry_out| carry_out()).is_some()
     }
 
     /// Checks the job and the PE, and starts `op`.
@@ -414,7 +405,7 @@ impl Context<'_> {
         let start = traffic.start();
         // SAFETY: the caller keeps the contract of `Context`.
         let proxied = unsafe {
-            let proxied = !self.try_mapped(op, pe);
+            let proxied = by_mapping(self.ep, *op, pe).map(|carry_out| carry_out()).is_none();
             if proxied {
                 self.by_proxy(pe, op, when)?;
             }

@@ -5,9 +5,9 @@
 //! Everything else goes through the proxy. The `mapped` methods give the target's pointer, or `None`
 //! for the proxy.
 //!
-//! The `inline` methods are the same test for the fast path. They also give `None` while operations
-//! are counted or traced, and in a process with several jobs, so that the fast path needs no test for
-//! either; the slow path then asks again through [`by_mapping`].
+//! The `inline` methods are the same test for the fast path. They also give `None` for another job's
+//! context, which the slow path refuses, and while operations are counted or traced, when it asks again
+//! through [`by_mapping`].
 
 use std::sync::atomic::AtomicUsize;
 
@@ -82,18 +82,28 @@ impl<'a> Place<'a> {
         self.mapped(pe).filter(|_| cpu_can_access(local.kind))
     }
 
-    /// Gives `None` too where [`CHECK_JOB`] is set, since only the slow path looks at the context.
+    /// `issuer` is the context's endpoint. A process with one job never looks at it.
     #[inline(always)]
-    pub(super) fn inline(self, pe: usize) -> Option<*mut u8> {
-        let base = load_entry(self.inline_bases, pe)?;
+    pub(super) fn inline(self, issuer: &Endpoint, pe: usize) -> Option<*mut u8> {
+        #[cold]
+        #[inline]
+        fn unlikely() {}
+        let mut base = load_entry(self.inline_bases, pe)?;
         // One branch covers both a copy that is not mapped, and `CHECK_JOB`.
-        (base.cast_signed() > 0).then(|| std::ptr::with_exposed_provenance_mut(base + self.offset))
+        if base.cast_signed() <= 0 {
+            unlikely();
+            if base == 0 || !std::ptr::eq(issuer, self.ep) {
+                return None;
+            }
+            base &= !CHECK_JOB;
+        }
+        Some(std::ptr::with_exposed_provenance_mut(base + self.offset))
     }
 
     #[inline(always)]
-    pub(super) fn inline_with(self, local: Local, pe: usize) -> Option<*mut u8> {
+    pub(super) fn inline_with(self, issuer: &Endpoint, local: Local, pe: usize) -> Option<*mut u8> {
         // With `Option::filter`, the compiler leaves a second test in the caller's loop.
-        if cpu_can_access(local.kind) { self.inline(pe) } else { None }
+        if cpu_can_access(local.kind) { self.inline(issuer, pe) } else { None }
     }
 
     /// Where `pe`'s copy of the segment starts, or 0 if it is not inline: for code that must not branch,
