@@ -2,10 +2,12 @@
 //! environment variables.
 
 use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
 
 use oxshmem_core::settings::{number, positive, read};
 use oxshmem_core::{Result, error};
 
+use super::socket::{is_of_another_network, peer};
 use super::tcp::loopback;
 
 /// What a launcher says of this process.
@@ -56,11 +58,13 @@ enum OnNode {
 
 const HYDRA: &str = "MPICH's mpiexec";
 const SRUN: &str = "srun";
+const FLUX: &str = "flux run";
+const JSRUN: &str = "jsrun";
 
 /// Where launchers nest, the usual inner one comes first. `jsrun` sets Open MPI's variables too.
 const LAUNCHERS: [Launcher; 10] = [
     Launcher {
-        name: "jsrun",
+        name: JSRUN,
         sign: "JSM_NAMESPACE_RANK",
         rank: &["JSM_NAMESPACE_RANK"],
         size: "JSM_NAMESPACE_SIZE",
@@ -89,7 +93,7 @@ const LAUNCHERS: [Launcher; 10] = [
         job: &[],
     },
     Launcher {
-        name: "flux run",
+        name: FLUX,
         sign: "FLUX_TASK_RANK",
         rank: &["FLUX_TASK_RANK"],
         size: "FLUX_JOB_SIZE",
@@ -158,7 +162,7 @@ impl Launcher {
         Ok(Some(Identity {
             launcher: self.name,
             rank_and_size: place,
-            token: token.filter(|_| is_one_node && place.is_some()),
+            token: token.filter(|_| is_one_node && place.is_some() && !is_in_a_container()),
             starts_mpi: true,
             rank: read(rank_name, number)?,
             least_size,
@@ -183,12 +187,13 @@ impl Identity {
         }
         let outer =
             LAUNCHERS.iter().find_map(|launcher| launcher.read().transpose()).transpose()?;
-        // A task of srun may start more processes, as DeepSpeed's launcher does. An mpirun, on the other
+        // A scheduler's task may start more processes, as DeepSpeed's launcher does. An mpirun, on the other
         // hand, runs inside whatever has set PyTorch's variables.
         let has_more = |outer: &Self| {
             let inner =
                 read("WORLD_SIZE", positive).ok().flatten().filter(|_| text("RANK").is_some());
-            outer.launcher == SRUN && inner > outer.rank_and_size.map(|(_, size)| size)
+            [SRUN, FLUX, JSRUN].contains(&outer.launcher)
+                && inner > outer.rank_and_size.map(|(_, size)| size)
         };
         match outer {
             Some(outer) if !has_more(&outer) => Ok(Some(outer)),
@@ -278,17 +283,29 @@ fn first_of(hosts: &str) -> String {
     first
 }
 
+/// The socket to the launcher that this process has inherited, if it has one.
+fn pmi_socket() -> Option<BorrowedFd<'static>> {
+    let fd = i32::try_from(read("PMI_FD", number).ok()??).ok()?;
+    // SAFETY: the descriptor is only asked for its options, which is harmless whatever it is by now.
+    Some(unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
 /// Hydra puts no job name in the environment, but one proxy process made every rank's PMI socket.
 fn hydra_token() -> Option<String> {
-    let fd = i32::try_from(read("PMI_FD", number).ok()??).ok()?;
-    // SAFETY: the descriptor is only asked for its peer, which is harmless whatever it is by now.
-    let socket = unsafe { BorrowedFd::borrow_raw(fd) };
-    let proxy = match rustix::net::sockopt::socket_peercred(socket) {
-        Ok(peer) => peer.pid,
+    let proxy = match peer(pmi_socket()?) {
+        Some(peer) => peer.pid,
         // MPI_Finalize has closed the socket.
-        Err(_) => rustix::process::getppid()?,
+        None => rustix::process::getppid()?.as_raw_nonzero().get(),
     };
-    Some(format!("hydra {}", proxy.as_raw_nonzero()))
+    (proxy != 0).then(|| format!("hydra {proxy}"))
+}
+
+/// Whether this process is known to have left its launcher's network namespace, so that the launcher's
+/// node may be several. The answer is kept, since the socket that shows it gets closed.
+fn is_in_a_container() -> bool {
+    static HAS_LEFT: LazyLock<bool> =
+        LazyLock::new(|| pmi_socket().is_some_and(is_of_another_network));
+    *HAS_LEFT
 }
 
 #[cfg(test)]

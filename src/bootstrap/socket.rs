@@ -2,9 +2,10 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use bytemuck::Pod;
 use oxshmem_core::backing::Handle;
 use oxshmem_core::descriptors::StandardNumbers;
 use rustix::io::{Errno, retry_on_intr};
@@ -34,6 +35,34 @@ pub(super) fn listen(name: &str) -> Result<OwnedFd, Errno> {
     Ok(fd)
 }
 
+/// The process at the other end. One in another namespace has process id 0, which rustix cannot hold.
+pub(super) fn peer(socket: BorrowedFd<'_>) -> Option<libc::ucred> {
+    let [pid, uid, gid] = option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
+    Some(libc::ucred { pid: pid.cast_signed(), uid, gid })
+}
+
+/// Whether `socket` was made in another network namespace than this thread's. Linux tells from 5.14.
+pub(super) fn is_of_another_network(socket: BorrowedFd<'_>) -> bool {
+    let namespace = |socket: BorrowedFd<'_>| option::<u64>(socket, libc::SO_NETNS_COOKIE);
+    let ours = open(SocketFlags::empty()).ok().and_then(|fresh| namespace(fresh.as_fd()));
+    namespace(socket).zip(ours).is_some_and(|(its, ours)| its != ours)
+}
+
+fn option<T: Pod>(socket: BorrowedFd<'_>, name: libc::c_int) -> Option<T> {
+    let (mut value, mut len) = (T::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: it writes at most `len` bytes, and any are a `T`.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            name,
+            (&raw mut value).cast(),
+            &mut len,
+        )
+    };
+    (status == 0).then_some(value)
+}
+
 impl Socket {
     /// Fails with `ACCESS` if the listener belongs to another user.
     pub fn connect(name: &str) -> Result<Self, Errno> {
@@ -49,21 +78,7 @@ impl Socket {
     }
 
     fn same_user(fd: OwnedFd) -> Result<Self, Errno> {
-        // Asked through libc: a peer in another namespace has process id 0, which rustix cannot hold.
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let mut len = size_of_val(&peer) as libc::socklen_t;
-        let raw = std::os::fd::AsRawFd::as_raw_fd(&fd);
-        // SAFETY: `peer` and `len` are valid for the call, and `len` is the size of `peer`.
-        let status = unsafe {
-            libc::getsockopt(
-                raw,
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                (&raw mut peer).cast(),
-                &mut len,
-            )
-        };
-        if status != 0 || peer.uid != rustix::process::geteuid().as_raw() {
+        if peer(fd.as_fd()).is_none_or(|peer| peer.uid != rustix::process::geteuid().as_raw()) {
             return Err(Errno::ACCESS);
         }
         Ok(Self { fd })

@@ -97,10 +97,12 @@ impl Endpoint {
         let (me, pes, shared) = (placement.me, placement.pes(), Arc::clone(&monitor));
         let fatal = Box::new(move |error: Error| shared.end(1, Some(&failure_message(me, error))));
         let failed = |error: &Error| monitor.fail(Some(&failure_message(me, error)));
-        let to_monitors =
+        let mut to_monitors =
             network.as_deref().map(Network::open_control).transpose().inspect_err(failed)?;
         let doorbell = network.as_deref().map(|network| NetworkDoorbell::open(network));
         let doorbell = doorbell.transpose().inspect_err(failed)?;
+        // A network that notices deaths does so while the transport starts, too.
+        monitor.connect(to_monitors.take_if(|control| !control.watchers().is_empty()));
         let network = network.map(oxshmem_proxy::connect).transpose().inspect_err(failed)?;
         let (mailboxes, members) = (control.mailboxes(), placement.node.clone());
         let config = Config {
@@ -116,7 +118,10 @@ impl Endpoint {
         // SAFETY: the proxy is dropped before the control segment, and a runtime drops its endpoint
         // before its heaps.
         let proxy = unsafe { Proxy::start(config) }.inspect_err(failed)?;
-        monitor.connect(to_monitors);
+        // MPI's has had to wait until the proxy showed that MPI allows threads.
+        if to_monitors.is_some() {
+            monitor.connect(to_monitors);
+        }
         Ok(Self {
             monitor_thread: Mutex::new(Some(thread)),
             #[cfg(feature = "gpu")]

@@ -143,7 +143,7 @@ impl Monitor {
         })
     }
 
-    /// Connects the other nodes, once a proxy has shown that MPI allows threads.
+    /// Connects the other nodes. The monitor's thread uses `control` from now on.
     pub fn connect(&self, control: Option<Box<dyn Control>>) {
         *self.control.lock() = control;
     }

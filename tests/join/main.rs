@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod hosts;
 mod ids;
 mod launchers;
 

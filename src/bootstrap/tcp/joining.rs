@@ -124,7 +124,8 @@ fn unmet(meeting: &Meeting, why: Unanswered, timeout: Duration) -> Error {
         Meeting::Host(first) => error!(
             Launch,
             "PE 0 did not answer on {:?} within {timeout:?} ({how}): check that it runs there and starts \
-             oxshmem, or raise OXSHMEM_JOIN_SECONDS",
+             oxshmem, or raise OXSHMEM_JOIN_SECONDS; if it has OXSHMEM_INTERFACE, give its address on that \
+             interface in OXSHMEM_ADDRESS",
             first.host
         ),
     }

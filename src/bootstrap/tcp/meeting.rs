@@ -81,7 +81,7 @@ impl Meeting {
                 Callee { addresses: address.candidates(), secret: first.secret(), was_up: true }
             }
             Self::Host(first) => Callee {
-                addresses: first.resolve(deadline)?,
+                addresses: first.resolve(&scope, deadline)?,
                 secret: first.secret(),
                 was_up: false,
             },
@@ -151,8 +151,8 @@ impl FirstHost {
     }
 
     /// A name may not resolve until its host has started, as that of a Kubernetes pod.
-    fn resolve(&self, deadline: Instant) -> Result<Vec<SocketAddr>> {
-        let ips = loop {
+    fn resolve(&self, scope: &Scope, deadline: Instant) -> Result<Vec<SocketAddr>> {
+        let mut ips: Vec<_> = loop {
             if let Some(ip) = loopback(&self.host) {
                 break vec![ip];
             }
@@ -170,6 +170,10 @@ impl FirstHost {
                 }
             }
         };
+        // Debian gives a host's own name a loopback address, at which PE 0 may not listen.
+        if loopback(&self.host).is_none() && ips.iter().all(IpAddr::is_loopback) {
+            ips = vec![scope.ips[0]];
+        }
         let ports = self.ports();
         Ok(ips.iter().flat_map(|ip| ports.iter().map(|port| SocketAddr::new(*ip, *port))).collect())
     }
