@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme "README.md"
     channels "docs/channels.md"
+    clusters "docs/clusters.md"
     collectives "docs/collectives.md"
     first_program "docs/first-program.md"
     memory_model "docs/memory-model.md"
