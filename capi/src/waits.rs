@@ -66,7 +66,7 @@ unsafe fn examine<T>(
         (|index| values.bits(call, index), |index| !status.is_null() && *status.add(index) != 0)
     };
     let words = Words { ep: job.rt, at, len, width, signed: call.class == Class::Signed };
-    Some(call.wait(|| look(words, &Condition { cmp, value: &value, skip: &skip })))
+    Some(call.wait(|| look(words, &Condition { cmp, value: &value, skip: &skip, timeout: None })))
 }
 
 /// Defines the waits and tests on several words, for one kind of [`Values`].

@@ -37,10 +37,12 @@ pub enum ErrorKind {
     System,
     /// An error of the program's own, made with [`Error::new`].
     Other,
+    /// A wait reached its time-out.
+    TimedOut,
 }
 
 impl ErrorKind {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::InvalidPe,
         Self::OutOfBounds,
         Self::InvalidArgument,
@@ -55,6 +57,7 @@ impl ErrorKind {
         Self::Transport,
         Self::System,
         Self::Other,
+        Self::TimedOut,
     ];
 
     /// The inverse of `kind as u8`, for errors that travel between PEs.

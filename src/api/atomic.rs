@@ -2,14 +2,18 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::time::Duration;
 
 use bytemuck::Pod;
 use oxshmem_core::Result;
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_proxy::Local;
 
+use crate::api::memory;
 use crate::api::view::indexed;
 use crate::rma::{Cmp, Context, Place, cpu_can_access};
-use crate::{Array, Host, Memory};
+use crate::{Array, Host, Memory, View};
 
 pub(crate) mod sealed {
     pub trait Atom: Sized {
@@ -115,7 +119,21 @@ impl<T: Atom, M: Memory> Word<'_, T, M> {
     #[inline(always)]
     #[track_caller]
     pub fn wait_until(self, cmp: Cmp, value: T) -> Result<T> {
-        self.place.ep.wait_for(
+        self.wait(cmp, value, None)
+    }
+
+    /// As [`wait_until`](Self::wait_until), but gives up after `timeout`, with an error of kind
+    /// [`TimedOut`](crate::ErrorKind::TimedOut).
+    #[track_caller]
+    pub fn wait_until_timeout(self, cmp: Cmp, value: T, timeout: Duration) -> Result<T> {
+        self.wait(cmp, value, Some(timeout))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn wait(self, cmp: Cmp, value: T, timeout: Option<Duration>) -> Result<T> {
+        self.place.ep.wait_within(
+            timeout,
             || self.load().map(|word| cmp.holds(word, value).then_some(word)).transpose(),
             || {
                 let now =
@@ -142,7 +160,10 @@ impl<T, M: Memory> fmt::Debug for Word<'_, T, M> {
     }
 }
 
-/// A symmetric array of words, which only atomics, signals and waits touch.
+/// A symmetric array of words, for atomics, signals and waits.
+///
+/// Puts, gets, collectives and [`World::exclusive`](crate::World::exclusive) take it as they do an
+/// [`Array`]. Those copy bytes and are not atomic, so use them while nobody updates the words.
 pub struct Atomics<'job, T, M = Host>(pub(crate) Array<'job, T, M>);
 
 impl<T: Atom, M: Memory> Atomics<'_, T, M> {
@@ -171,7 +192,7 @@ impl<T: Atom, M: Memory> Atomics<'_, T, M> {
     /// One word, or an error if the index lies outside the array.
     #[inline(always)]
     pub fn try_at(&self, index: usize) -> Result<Word<'_, T, M>> {
-        let place = crate::View::from(&self.0).element(index)?;
+        let place = View::from(&self.0).element(index)?;
         Ok(Word {
             place,
             local: self.0.allocation.local + index * size_of::<T>(),
@@ -189,6 +210,48 @@ impl<T: Atom, M: Memory> Atomics<'_, T, M> {
     #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.0.to_vec()
+    }
+
+    /// The words in `range` as plain data. See [`Array::view`].
+    #[inline]
+    #[track_caller]
+    pub fn view(&self, range: impl RangeBounds<usize>) -> View<'_, T, M> {
+        self.0.view(range)
+    }
+
+    /// Sets every word of this PE's copy. Put a barrier between this and other PEs' updates.
+    #[track_caller]
+    pub fn fill(&self, value: T) -> Result<()> {
+        let values = vec![value; self.len().min(FILLED_AT_ONCE)];
+        for start in (0..self.len()).step_by(FILLED_AT_ONCE) {
+            let len = values.len().min(self.len() - start);
+            self.view(start..start + len).copy_from(&values[..len])?;
+        }
+        Ok(())
+    }
+}
+
+/// Few enough words to stay in the cache, and enough for a copy to a GPU.
+const FILLED_AT_ONCE: usize = 32 << 10;
+
+impl<'a, T, M> From<&'a Atomics<'_, T, M>> for View<'a, T, M> {
+    #[inline(always)]
+    fn from(atomics: &'a Atomics<'_, T, M>) -> Self {
+        Self::from(&atomics.0)
+    }
+}
+
+impl<T: Atom, M: Memory> memory::sealed::Source<T> for &Atomics<'_, T, M> {
+    #[inline(always)]
+    fn source(&self) -> (Local, usize) {
+        memory::sealed::Source::source(&&self.0)
+    }
+}
+
+impl<T: Atom, M: Memory> memory::sealed::Sink<T> for &Atomics<'_, T, M> {
+    #[inline(always)]
+    fn sink(&mut self) -> (Local, usize) {
+        memory::sealed::Source::source(self)
     }
 }
 
@@ -229,6 +292,12 @@ impl<T: Atom, M: Memory> Atomic<'_, T, M> {
     #[track_caller]
     pub fn wait_until(&self, cmp: Cmp, value: T) -> Result<T> {
         Word::from(self).wait_until(cmp, value)
+    }
+
+    /// See [`Word::wait_until_timeout`].
+    #[track_caller]
+    pub fn wait_until_timeout(&self, cmp: Cmp, value: T, timeout: Duration) -> Result<T> {
+        Word::from(self).wait_until_timeout(cmp, value, timeout)
     }
 
     /// See [`Word::as_ptr`].

@@ -46,12 +46,12 @@ impl Memory for Device {
 }
 
 /// What a put can read: a reference to a slice, an array, a `Vec` or a GPU buffer, or this PE's copy
-/// of an [`Array`](crate::Array) or a [`View`](crate::View).
+/// of an [`Array`](crate::Array), [`Atomics`](crate::Atomics) or a [`View`](crate::View).
 pub trait Source<T>: sealed::Source<T> {}
 impl<T, S: sealed::Source<T>> Source<T> for S {}
 
 /// What a get can fill: a mutable reference to a slice, an array, a `Vec` or a GPU buffer, or this
-/// PE's copy of an [`Array`](crate::Array) or a [`View`](crate::View).
+/// PE's copy of an [`Array`](crate::Array), [`Atomics`](crate::Atomics) or a [`View`](crate::View).
 pub trait Sink<T>: sealed::Sink<T> {}
 impl<T, S: sealed::Sink<T>> Sink<T> for S {}
 

@@ -1,6 +1,7 @@
 //! Testing and waiting on many words at once.
 
 use std::fmt;
+use std::time::Duration;
 
 use oxshmem_core::{Result, error};
 
@@ -28,6 +29,7 @@ pub struct When<'a, T> {
     cmp: Cmp,
     values: Values<'a, T>,
     skip: Option<&'a [bool]>,
+    timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +47,7 @@ impl<T: Integer, M: Memory> Atomics<'_, T, M> {
             cmp,
             values: Values::One(value),
             skip: None,
+            timeout: None,
         }
     }
 
@@ -58,6 +61,12 @@ impl<'a, T: Integer> When<'a, T> {
     /// Leaves out each word whose entry in `skip` is true.
     pub fn skipping(self, skip: &'a [bool]) -> Self {
         Self { skip: Some(skip), ..self }
+    }
+
+    /// Makes each wait give up after `timeout`, with an error of kind
+    /// [`TimedOut`](crate::ErrorKind::TimedOut).
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Whether every word meets the condition now.
@@ -112,7 +121,7 @@ impl<'a, T: Integer> When<'a, T> {
         value: &'c dyn Fn(usize) -> u64,
         skip: &'c dyn Fn(usize) -> bool,
     ) -> Condition<'c> {
-        Condition { cmp: self.cmp, value, skip }
+        Condition { cmp: self.cmp, value, skip, timeout: self.timeout }
     }
 
     fn by_index(self) -> (impl Fn(usize) -> u64, impl Fn(usize) -> bool) {

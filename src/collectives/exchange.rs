@@ -1,4 +1,4 @@
-//! Alltoall, plain, strided and with varying counts: each member has a block for each.
+//! Alltoall, plain and strided: each member has a block for each.
 
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
@@ -13,7 +13,7 @@ use super::{CallKind, Group, Tag};
 
 /// One side of an exchange.
 #[derive(Clone, Copy)]
-struct Blocks<F> {
+pub(super) struct Blocks<F> {
     buffer: Operand,
     /// Where a rank's block starts in the buffer, and its size without gaps.
     block: F,
@@ -22,6 +22,12 @@ struct Blocks<F> {
 }
 
 impl<F: Fn(usize) -> (usize, usize)> Blocks<F> {
+    /// Blocks with no gaps in them.
+    #[inline]
+    pub fn packed(buffer: Operand, block: F) -> Self {
+        Self { buffer, block, gaps: None }
+    }
+
     /// Calls `each` with every run of `rank`'s block that lies in `window`, and the run's offset there.
     #[inline]
     fn runs(
@@ -109,90 +115,6 @@ impl Group<'_> {
         // SAFETY: the caller's promise.
         unsafe { collective.exchange(dest, source, bytes, element) }
     }
-
-    /// Collective: sends each member as many bytes as `sends` says. Blocks are packed by rank at
-    /// both ends, and `received` gets the sizes of those that came.
-    ///
-    /// # Safety
-    /// `source` has the sum of `sends`, and `dest` has `room`, of host memory or a symmetric heap.
-    #[track_caller]
-    pub unsafe fn alltoallv(
-        &self,
-        dest: *mut u8,
-        room: usize,
-        source: *const u8,
-        sends: &[usize],
-        received: &mut [usize],
-    ) -> Result<()> {
-        let size = self.size();
-        if sends.len() != size || received.len() != size {
-            let given = format!("{} to send and {} to receive", sends.len(), received.len());
-            return Err(self.refuse(error!(
-                InvalidArgument,
-                "alltoallv needs a count for each of {size} PEs, and has {given}"
-            )));
-        }
-        let sum = |sizes: &[usize]| sizes.iter().fold(0usize, |sum, len| sum.saturating_add(*len));
-        let given = self.check(total(sum(sends), 1))?;
-        let mut collective = self.begin(Tag::new(CallKind::Alltoallv, 0, 0))?;
-        let (dest, mut source) = collective.buffers(dest, source)?;
-
-        let (out, mut theirs) = (starts(sends), vec![[0usize; 2]; size]);
-        let offer = |rank: usize| {
-            [source.after(out[rank]).addr.map_or(0, |addr| addr.0 as usize), sends[rank]]
-        };
-        let mut offers: Vec<[usize; 2]> = (0..size).map(offer).collect();
-        let [taken, made] =
-            [&mut theirs, &mut offers].map(|table| Operand::private(table.as_mut_ptr().cast()));
-        // SAFETY: both tables have an entry for each member.
-        unsafe { collective.alltoall(taken, made, size_of::<[usize; 2]>()) }?;
-        received.iter_mut().zip(&theirs).for_each(|(len, offer)| *len = offer[1]);
-        let taken = sum(received);
-        if taken > room.min(isize::MAX as usize) {
-            return Err(collective.refuse(error!(
-                OutOfBounds,
-                "alltoallv brings {taken} bytes, but the destination has room for {room}"
-            )));
-        }
-        let (overlaps, mut snapshot) = (overlap(dest, taken, source, given), Snapshot::default());
-        if overlaps {
-            // SAFETY: the caller's promise.
-            source = unsafe { snapshot.take(&mut collective, source, given) }?;
-        }
-
-        let into = starts(received);
-        let hidden = overlaps || theirs.iter().any(|[addr, len]| *addr == 0 && *len > 0);
-        // SAFETY: every block lies in its buffer.
-        unsafe {
-            if collective.min_max(hidden.into())?.most == 0 {
-                for rank in collective.alternating_rotation() {
-                    collective.pull(
-                        dest.after(into[rank]),
-                        Addr(theirs[rank][0] as u64),
-                        received[rank],
-                        rank,
-                    )?;
-                }
-                return collective.close();
-            }
-            let most = collective.min_max(sends.iter().max().map_or(0, |most| *most as u64))?.most;
-            let dest = Blocks {
-                buffer: dest,
-                block: |rank: usize| (into[rank], received[rank]),
-                gaps: None,
-            };
-            let source = Blocks {
-                buffer: source,
-                block: |rank: usize| (out[rank], sends[rank]),
-                gaps: None,
-            };
-            collective.exchange(dest, source, most as usize, 1)
-        }
-    }
-}
-
-fn starts(sizes: &[usize]) -> Vec<usize> {
-    sizes.iter().scan(0, |next, len| Some(std::mem::replace(next, *next + len))).collect()
 }
 
 impl Collective<'_> {
@@ -200,7 +122,12 @@ impl Collective<'_> {
     /// Both buffers have `bytes` for each member.
     #[inline]
     #[track_caller]
-    unsafe fn alltoall(&mut self, dest: Operand, mut source: Operand, bytes: usize) -> Result<()> {
+    pub(super) unsafe fn alltoall(
+        &mut self,
+        dest: Operand,
+        mut source: Operand,
+        bytes: usize,
+    ) -> Result<()> {
         let all = bytes * self.size();
         let large =
             if self.is_one_node() { bytes > EAGER / 2 } else { !self.fits_one_round(bytes) };
@@ -223,8 +150,7 @@ impl Collective<'_> {
             // SAFETY: the caller's promise.
             source = unsafe { snapshot.take(self, source, all) }?;
         }
-        let side =
-            |buffer| Blocks { buffer, block: |rank: usize| (rank * bytes, bytes), gaps: None };
+        let side = |buffer| Blocks::packed(buffer, |rank| (rank * bytes, bytes));
         // SAFETY: the caller's promise.
         unsafe { self.exchange(side(dest), side(source), bytes, 1) }
     }
@@ -241,7 +167,7 @@ impl Collective<'_> {
     /// Every block lies in its buffer, and has whole `element`s.
     #[inline]
     #[track_caller]
-    unsafe fn exchange(
+    pub(super) unsafe fn exchange(
         &mut self,
         dest: Blocks<impl Fn(usize) -> (usize, usize)>,
         source: Blocks<impl Fn(usize) -> (usize, usize)>,

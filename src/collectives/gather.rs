@@ -192,7 +192,7 @@ impl Collective<'_> {
     /// `dest` has `all` bytes, and `source` this member's piece.
     #[inline]
     #[track_caller]
-    unsafe fn gather(
+    pub(super) unsafe fn gather(
         &mut self,
         dest: Operand,
         mut source: Operand,

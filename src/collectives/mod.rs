@@ -9,7 +9,7 @@
 //! For a large one, members read each other's buffers if those are symmetric, and otherwise pass
 //! them through the posts, a chunk in each round.
 //!
-//! The algorithms are in [`gather`], [`exchange`] and [`reduce`].
+//! The algorithms are in [`gather`], [`exchange`], [`uneven`] and [`reduce`].
 
 mod active;
 mod area;
@@ -34,6 +34,7 @@ mod tag;
 mod teams;
 mod transfer;
 mod turn;
+mod uneven;
 
 pub(crate) use area::area_bytes;
 pub use element::{Element, Family};
@@ -44,3 +45,4 @@ pub use slots::TEAM_SLOTS;
 pub use tag::{CallKind, Tag};
 pub(crate) use teams::Teams;
 pub(crate) use turn::Hold;
+pub(crate) use uneven::{Pattern, Room};

@@ -35,6 +35,18 @@ const OPS: [Op; 7] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::And, Op::Or, Op::
 /// Sets `out[i]` to `a[i]` combined with `b[i]`. `out` may equal `a` or `b`.
 pub type Combine = unsafe extern "C" fn(out: *mut u8, a: *const u8, b: *const u8, count: usize);
 
+/// A [`Combine`] that also gets the address of a closure.
+pub(crate) type CombineBy = unsafe extern "C" fn(
+    out: *mut u8,
+    a: *const u8,
+    b: *const u8,
+    count: usize,
+    closure: *const (),
+);
+
+/// Stands in a tag for an operation that is no [`Op`].
+const OWN_FUNCTION: u8 = 15;
+
 /// A type that reductions work on: the integers of up to 64 bits, `f16`, `bf16`, `f32` and `f64`.
 pub trait Number: sealed::Arithmetic {}
 
@@ -214,6 +226,8 @@ fn best<T: Number, const OP: usize>() -> Combine {
 #[derive(Clone, Copy, Debug)]
 pub struct Reducer {
     combine: Combine,
+    /// The address that a [`CombineBy`] gets as well.
+    closure: usize,
     pub(super) element: usize,
     /// The operation and the type's family, for tags.
     code: u8,
@@ -245,6 +259,7 @@ impl Reducer {
         };
         Ok(Self {
             combine,
+            closure: 0,
             element: size_of::<T>(),
             code: (T::FAMILY as u8) << 4 | op as u8,
             identity,
@@ -258,7 +273,29 @@ impl Reducer {
     /// `combine` touches only `count` such elements at each pointer, needs no alignment that the
     /// caller's buffers lack or that exceeds 32, and accepts any bytes.
     pub unsafe fn custom(op: Op, family: Family, element: usize, combine: Combine) -> Self {
-        Self { combine, element, code: (family as u8) << 4 | op as u8, identity: [0; 8] }
+        Self {
+            combine,
+            closure: 0,
+            element,
+            code: (family as u8) << 4 | op as u8,
+            identity: [0; 8],
+        }
+    }
+
+    /// Like [`custom`](Self::custom), by a function that gets `closure`. Tags name it as `op`.
+    ///
+    /// # Safety
+    /// As for `custom`, and `closure` stays valid while the reducer is used.
+    pub(crate) unsafe fn closure(
+        op: Option<Op>,
+        element: usize,
+        combine: CombineBy,
+        closure: *const (),
+    ) -> Self {
+        // SAFETY: only `apply` calls it, and passes every function all five arguments.
+        let combine = unsafe { std::mem::transmute::<CombineBy, Combine>(combine) };
+        let code = op.map_or(OWN_FUNCTION, |op| op as u8);
+        Self { combine, closure: closure.expose_provenance(), element, code, identity: [0; 8] }
     }
 
     /// Combines `bytes` where the compiler cannot see it, since other processes may be writing them.
@@ -271,9 +308,9 @@ impl Reducer {
         // SAFETY: an ordinary C call; the stack is aligned for one, since `nostack` is not given.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("call {}", in(reg) function, in("rdi") out, in("rsi") a, in("rdx") b, in("rcx") count, clobber_abi("C"));
+            asm!("call {}", in(reg) function, in("rdi") out, in("rsi") a, in("rdx") b, in("rcx") count, in("r8") self.closure, clobber_abi("C"));
             #[cfg(target_arch = "aarch64")]
-            asm!("blr {}", in(reg) function, in("x0") out, in("x1") a, in("x2") b, in("x3") count, clobber_abi("C"));
+            asm!("blr {}", in(reg) function, in("x0") out, in("x1") a, in("x2") b, in("x3") count, in("x4") self.closure, clobber_abi("C"));
         }
     }
 
@@ -293,7 +330,7 @@ impl fmt::Display for Signature {
         match (OPS.get(code & 15), PREFIXES.get(code >> 4)) {
             (Some(op), Some(&"")) => write!(f, "{op:?} of a {element}-byte type"),
             (Some(op), Some(family)) => write!(f, "{op:?} of {family}{}", element * 8),
-            _ => write!(f, "operation {code}"),
+            _ => write!(f, "the program's function of a {element}-byte type"),
         }
     }
 }

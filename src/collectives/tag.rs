@@ -43,6 +43,8 @@ calls! {
     Alltoall => |bytes, _| ("an alltoall of {bytes} bytes a pair"),
     AlltoallStrided => |count, element| ("a strided alltoall of {count} elements of {element} bytes a pair"),
     Alltoallv => |_, _| ("an alltoallv"),
+    Gather => |root, _| ("a gather to root {root}"),
+    Scatter => |root, _| ("a scatter from root {root}"),
     Reduce => |count, how| ("a reduction of {count} elements by {}", Signature(how)),
     ReduceScatter => |count, how| ("a reduce-scatter of {count} elements a PE by {}", Signature(how)),
     InclusiveScan => |count, how| ("an inclusive scan of {count} elements by {}", Signature(how)),

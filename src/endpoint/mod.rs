@@ -8,6 +8,7 @@ mod control;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod jobs;
+mod timeout;
 mod wait;
 
 use std::fmt::Display;

@@ -23,6 +23,17 @@ struct Wait {
 pub(crate) struct LongWaits {
     waits: Mutex<Vec<Wait>>,
     next: AtomicU64,
+    /// How many waits are under way that will end by a time-out, if by nothing else.
+    timed: AtomicU64,
+}
+
+/// While it lives, the process does not count as blocked.
+pub(crate) struct Timed<'a>(&'a LongWaits);
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        self.0.timed.fetch_sub(1, Relaxed);
+    }
 }
 
 /// One wait's place in the list, which it leaves when this is dropped.
@@ -45,6 +56,11 @@ impl LongWaits {
         Entry { list: self, number }
     }
 
+    pub fn enter_timed(&self) -> Timed<'_> {
+        self.timed.fetch_add(1, Relaxed);
+        Timed(self)
+    }
+
     pub(super) fn describe(&self) -> Vec<(Duration, String)> {
         self.waits.lock().iter().map(|wait| (wait.since.elapsed(), wait.what.clone())).collect()
     }
@@ -54,11 +70,11 @@ impl LongWaits {
     }
 
     /// The waiting threads, if there are any, and each has waited for `age` and was still doing so at
-    /// most `ago`.
+    /// most `ago`, with no time-out.
     pub(super) fn threads_if_all_last(&self, age: Duration, ago: Duration) -> Option<Vec<i32>> {
         let lasts = |wait: &Wait| wait.since.elapsed() >= age && wait.described.elapsed() <= ago;
         let waits = self.waits.lock();
-        (!waits.is_empty() && waits.iter().all(lasts))
+        (!waits.is_empty() && self.timed.load(Relaxed) == 0 && waits.iter().all(lasts))
             .then(|| waits.iter().map(|wait| wait.thread).collect())
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
 
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
@@ -39,6 +40,8 @@ pub struct Condition<'a> {
     pub value: &'a dyn Fn(usize) -> u64,
     /// Whether the word at an index is left out.
     pub skip: &'a dyn Fn(usize) -> bool,
+    /// How long a wait for it may last.
+    pub timeout: Option<Duration>,
 }
 
 impl Words<'_> {
@@ -70,7 +73,7 @@ impl Words<'_> {
                 .map(|unmet| unmet.map(|index| next.set(index)).is_none().then_some(()))
                 .transpose()
         };
-        self.ep.wait_for(poll, || self.describe("all", condition, next.get()))
+        self.ep.wait_within(condition.timeout, poll, || self.describe("all", condition, next.get()))
     }
 
     /// Waits for [`test_any`](Self::test_any) to find a word. `None` if all are left out.
@@ -80,7 +83,11 @@ impl Words<'_> {
             return Ok(None);
         };
         self.ep
-            .wait_for(|| self.any(condition).transpose(), || self.describe("any", condition, first))
+            .wait_within(
+                condition.timeout,
+                || self.any(condition).transpose(),
+                || self.describe("any", condition, first),
+            )
             .map(Some)
     }
 
@@ -92,7 +99,7 @@ impl Words<'_> {
         };
         let poll =
             || self.some(condition, found).map(|count| (count > 0).then_some(count)).transpose();
-        self.ep.wait_for(poll, || self.describe("some", condition, first))
+        self.ep.wait_within(condition.timeout, poll, || self.describe("some", condition, first))
     }
 
     fn any(self, condition: &Condition) -> Result<Option<usize>> {

@@ -190,3 +190,18 @@ fn a_stall_names_the_holder_of_a_lock_and_those_missing_from_a_collective() {
         }
     });
 }
+
+/// PE 0 waits in the job's end meanwhile, which with an endless wait would be a deadlock.
+#[test]
+fn a_wait_with_a_time_out_is_no_deadlock() {
+    in_job(&Launch::mapped(2), |world| {
+        let (never, timeout) = (world.atomic(0u32)?, std::time::Duration::from_millis(1500));
+        if world.pe() == 1 {
+            let started = std::time::Instant::now();
+            let waited = never.wait_until_timeout(oxshmem::Cmp::Eq, 1, timeout);
+            assert_error(waited, oxshmem::ErrorKind::TimedOut, &["after 1.5s"]);
+            assert!(started.elapsed() >= timeout);
+        }
+        Ok(())
+    });
+}

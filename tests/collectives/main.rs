@@ -2,11 +2,13 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod custom;
 mod faults;
 mod model;
 mod on_heap;
 mod teams;
 mod threads;
+mod uneven;
 
 use common::{Launch, by_every_route, in_job};
 use oxshmem::Op;
@@ -117,45 +119,6 @@ fn two_pes_that_reduce_halves_fill_each_ones_own_destination() {
     });
 }
 
-#[test]
-fn a_callers_own_operation_is_applied_in_the_order_of_ranks() {
-    use oxshmem::sys::{Family, Reducer};
-
-    /// Composes maps `x * a + b`, which is associative but does not commute.
-    unsafe extern "C" fn compose(out: *mut u8, a: *const u8, b: *const u8, count: usize) {
-        let (out, a, b) = (out.cast::<[u32; 3]>(), a.cast::<[u32; 3]>(), b.cast::<[u32; 3]>());
-        for i in 0..count {
-            // SAFETY: each pointer has `count` elements.
-            unsafe { *out.add(i) = then(*a.add(i), *b.add(i)) };
-        }
-    }
-    fn then(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
-        [f[0] * g[0], f[1] * g[0] + g[1], f[2] + g[2]]
-    }
-    let job = |world: &oxshmem::World<'_>| {
-        let map = |pe: usize, i: usize| [2 + pe as u32, i as u32 + pe as u32, 1];
-        let array = world.alloc::<[u32; 3]>(33_000)?;
-        for count in [1, 700, array.len()] {
-            (0..count).for_each(|i| array.view(..).store(i, map(world.pe(), i)));
-            let at = array.as_ptr().cast();
-            // SAFETY: the array has `count` elements of 12 bytes.
-            unsafe {
-                oxshmem::sys::group(world).reduce(
-                    at,
-                    at,
-                    count,
-                    Reducer::custom(Op::Prod, Family::Other, 12, compose),
-                )
-            }?;
-            let want = |i| (0..world.pes()).map(|pe| map(pe, i)).reduce(then).unwrap();
-            assert!(array.view(..count).iter().eq((0..count).map(want)), "{count} elements");
-        }
-        Ok(())
-    };
-    in_job(&Launch::mapped(2), job);
-    by_every_route(6, job);
-}
-
 macro_rules! host_heap_tests {
     ($($name:ident),+) => {$(
         #[test]
@@ -170,6 +133,7 @@ host_heap_tests!(
     strided_transfers_keep_their_gaps,
     transfers_to_oneself_may_overlap,
     non_blocking_atomics_fetch,
+    atomics_are_filled_read_and_reduced_in_bulk,
     minima_and_maxima_follow_the_words_type,
     many_words_are_tested_and_awaited
 );

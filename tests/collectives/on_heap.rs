@@ -1,7 +1,9 @@
 //! Locks, strided transfers, non-blocking atomics and waits on many words, on either heap. The GPU
 //! suite runs these too.
 
-use oxshmem::{Cmp, ErrorKind, Heap, Memory, MemoryKind, Result, Strides, World};
+use std::time::Duration;
+
+use oxshmem::{Cmp, ErrorKind, Heap, Memory, MemoryKind, Op, Result, Strides, World};
 
 pub fn a_lock_guards_a_count<M: Memory>(world: &World<'_>, heap: Heap<'_, '_, M>) -> Result<()> {
     // Each atomic on GPU memory takes a kernel.
@@ -187,6 +189,24 @@ pub fn minima_and_maxima_follow_the_words_type<M: Memory>(
     Ok(())
 }
 
+pub fn atomics_are_filled_read_and_reduced_in_bulk<M: Memory>(
+    world: &World<'_>,
+    heap: Heap<'_, '_, M>,
+) -> Result<()> {
+    const LEN: usize = 40_000;
+    let (words, guard, ctx) = (heap.atomics::<u32>(LEN)?, heap.atomic(7u32)?, world.ctx()?);
+    words.fill(world.pe() as u32 + 1)?;
+    world.barrier()?;
+    let (mut all, mut last) = (vec![0; LEN], [0]);
+    ctx.get(&mut all, &words, world.ring(1))?;
+    ctx.get(&mut last, words.view(LEN - 1..), world.ring(1))?;
+    assert!(all == vec![world.ring(1) as u32 + 1; LEN] && last == all[..1]);
+    world.barrier()?;
+    world.reduce_in_place(Op::Max, &words)?;
+    assert!(words.to_vec()? == vec![world.pes() as u32; LEN] && guard.load()? == 7);
+    Ok(())
+}
+
 pub fn many_words_are_tested_and_awaited<M: Memory>(
     world: &World<'_>,
     heap: Heap<'_, '_, M>,
@@ -207,6 +227,13 @@ pub fn many_words_are_tested_and_awaited<M: Memory>(
         negative.skipping(&skip[1..]).test_all().unwrap_err().kind(),
         ErrorKind::OutOfBounds
     );
+    let brief = negative.timeout(Duration::from_millis(2));
+    let (any, some) = (brief.wait_any().map(drop), brief.wait_some().map(drop));
+    let one = words.at(1).wait_until_timeout(Cmp::Lt, 0, Duration::ZERO).map(drop);
+    for error in [brief.wait_all(), any, some, one].map(Result::unwrap_err) {
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+        assert!(error.to_string().ends_with("to be < 0; it is 0"), "{error}");
+    }
     world.barrier()?;
 
     let (set, mut values) = ([3, 300, LEN - 1], [0; LEN]);
@@ -214,9 +241,10 @@ pub fn many_words_are_tested_and_awaited<M: Memory>(
         (values[index], skip[index]) = (-(index as i32), false);
         ctx.atomic_set(words.at(index), values[index], pe)?;
     }
-    assert!(set.contains(&negative.wait_any()?.unwrap()));
+    assert!(set.contains(&negative.timeout(Duration::MAX).wait_any()?.unwrap()));
     words.when_each(Cmp::Eq, &values).wait_all()?;
     assert_eq!(negative.wait_some()?, set);
+    assert_eq!(words.at(3).wait_until_timeout(Cmp::Lt, 0, Duration::ZERO)?, -3);
     assert!(negative.skipping(&skip).test_all()? && !negative.test_all()?);
     let seen: std::collections::BTreeSet<_> =
         (0..20).filter_map(|_| negative.test_any().unwrap()).collect();

@@ -33,6 +33,7 @@ fn the_hosts_other_calls_work(card: Card) {
         on_heap::strided_transfers_keep_their_gaps(pe.world, *pe.gpu)?;
         on_heap::non_blocking_atomics_fetch(pe.world, *pe.gpu)?;
         on_heap::minima_and_maxima_follow_the_words_type(pe.world, *pe.gpu)?;
+        on_heap::atomics_are_filled_read_and_reduced_in_bulk(pe.world, *pe.gpu)?;
         on_heap::many_words_are_tested_and_awaited(pe.world, *pe.gpu)?;
         for len in [3, 20_000] {
             let mut private = pe.gpu.buffer_from(&vec![pe.me + 1; len])?;

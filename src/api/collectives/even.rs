@@ -1,15 +1,12 @@
-//! A team's collectives, typed: they check lengths, and leave the work to the untyped layer.
+//! OpenSHMEM's collectives and their close relatives, and the checks of lengths that all share.
 
 use bytemuck::Pod;
 use oxshmem_core::{Result, error};
-use oxshmem_proxy::Local;
 
+use super::Extent;
 use crate::api::ctx::extent;
 use crate::collectives::{Element, Group, Reducer};
 use crate::{Number, Op, Sink, Source, Team};
-
-/// A buffer's start, and its length in elements.
-type Extent = (Local, usize);
 
 impl Team<'_> {
     /// **Collective.** Combines every member's `value`, and gives the same bits to all.
@@ -120,29 +117,6 @@ impl Team<'_> {
         }
     }
 
-    /// **Collective.** Sends the next `counts[j]` elements of `source` to each PE `j`. What arrives is
-    /// packed by PE in `dest`; gives how many elements came from each.
-    #[track_caller]
-    pub fn alltoallv<T: Pod>(
-        &self,
-        mut dest: impl Sink<T>,
-        source: impl Source<T>,
-        counts: &[usize],
-    ) -> Result<Vec<usize>> {
-        let ((to, room), source, size) = (dest.sink(), source.source(), size_of::<T>());
-        self.holds(
-            "the source of an alltoallv",
-            source,
-            counts.iter().fold(0, |sum, count| count.saturating_add(sum)),
-        )?;
-        let sends: Vec<usize> = counts.iter().map(|count| count * size).collect();
-        let group = self.group().on(to.kind, source.0.kind).of(Element::of::<T>());
-        let mut received = vec![0; self.pes()];
-        // SAFETY: the source holds all that is sent, and this is the destination's size.
-        unsafe { group.alltoallv(to.ptr, room * size, source.0.ptr, &sends, &mut received) }?;
-        Ok(received.into_iter().map(|bytes| bytes / size.max(1)).collect())
-    }
-
     /// **Collective.** Combines the members' `source`, element by element, into every `dest`. All
     /// get the same bits, in every run of a job of the same shape.
     #[inline]
@@ -249,7 +223,12 @@ impl Team<'_> {
 
     #[inline(always)]
     #[track_caller]
-    fn holds(&self, what: impl std::fmt::Display, (_, len): Extent, needed: usize) -> Result<()> {
+    pub(super) fn holds(
+        &self,
+        what: impl std::fmt::Display,
+        (_, len): Extent,
+        needed: usize,
+    ) -> Result<()> {
         if len >= needed {
             return Ok(());
         }
@@ -261,7 +240,7 @@ impl Team<'_> {
     /// The length of each member's block of `source`.
     #[inline(always)]
     #[track_caller]
-    fn block(&self, call: &str, (_, len): Extent) -> Result<usize> {
+    pub(super) fn block(&self, call: &str, (_, len): Extent) -> Result<usize> {
         let pes = self.pes();
         if len.is_multiple_of(pes) {
             return Ok(len / pes);
