@@ -27,6 +27,7 @@
 //! |---|---|
 //! | `mpi` | jobs that span nodes, and joining from a communicator |
 //! | `gpu` | the GPU heap, kernels and streams |
+//! | `ndarray` | subdomains of several dimensions, with strided halos |
 
 mod api;
 mod bootstrap;
@@ -54,6 +55,7 @@ pub use api::heap::Heap;
 pub use api::job::{Job, run};
 pub use api::lock::{Lock, LockGuard};
 pub use api::memory::{Device, Host, Memory, Sink, Source};
+pub use api::subdomain::Subdomain;
 pub use api::team::Team;
 pub use api::view::View;
 pub use api::when::When;
@@ -62,6 +64,8 @@ pub use bootstrap::UniqueId;
 pub use bytemuck::Pod;
 pub use collectives::{Number, Op};
 pub use half::{bf16, f16};
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use oxshmem_core::segment::MemoryKind;
 pub use oxshmem_core::{Error, ErrorKind, Result};
 pub use rma::Cmp;

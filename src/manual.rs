@@ -21,3 +21,8 @@ pages! {
     kernels "docs/kernels.md"
     streams "docs/streams.md"
 }
+
+#[cfg(feature = "ndarray")]
+pages! {
+    stencils "docs/stencils.md"
+}

@@ -133,6 +133,8 @@ impl World<'_> {
     /// arrays and all traffic has landed, so nobody else can touch them. `body` may use contexts and
     /// other threads. A collective call from its own thread, or from any thread on the world, is an
     /// error. A panic in it ends the process at once.
+    ///
+    /// A [`Subdomain`](crate::Subdomain) is a slice with no barrier.
     #[track_caller]
     pub fn exclusive<A: Exclusive, R>(
         &self,

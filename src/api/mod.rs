@@ -11,6 +11,7 @@ pub(crate) mod job;
 mod last_panic;
 pub(crate) mod lock;
 pub(crate) mod memory;
+pub(crate) mod subdomain;
 pub(crate) mod team;
 pub(crate) mod view;
 pub(crate) mod when;

@@ -60,6 +60,7 @@ calls! {
     Resize => |bytes, addr| ("a resize to {bytes} bytes of the allocation at {}", Addr(addr)),
     Free => |_, addr| ("a free of the allocation at {}", Addr(addr)),
     Exclusive => |first, _| ("an exclusive phase on allocations that begin with {}", Addr(first)),
+    Subdomain => |addr, _| ("the making of a subdomain at {}", Addr(addr)),
     ExclusiveEnd => |_, _| ("the end of an exclusive phase"),
 }
 

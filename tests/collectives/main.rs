@@ -6,6 +6,7 @@ mod custom;
 mod faults;
 mod model;
 mod on_heap;
+mod subdomains;
 mod teams;
 mod threads;
 mod uneven;

@@ -3,14 +3,18 @@
 //! When a new compiler words one differently, `TRYBUILD=overwrite` renews those files. The table
 //! below then still holds each case to its own reason.
 
-const MISUSES: [(&str, &str); 8] = [
+const MISUSES: &[(&str, &str)] = &[
     ("read_in_flight", "error[E0503]"),
     ("buffer_dies_early", "error[E0597]: `buffer` does not live long enough"),
     ("view_across_phase", "error[E0502]: cannot borrow `array` as mutable"),
     ("slice_escapes_phase", "error[E0521]: borrowed data escapes outside of closure"),
     ("array_twice_in_phase", "error[E0499]: cannot borrow `array` as mutable more than once"),
+    ("word_across_phase", "error[E0502]: cannot borrow `words` as mutable"),
+    ("slice_across_exchange", "error[E0502]: cannot borrow `cells` as mutable"),
+    ("put_to_subdomain", "From<&Subdomain<'_, u8>>` is not satisfied"),
     ("context_shared", "MakeOneCtxPerThread + 'static)` cannot be shared between threads safely"),
     ("handle_outlives_job", "error: lifetime may not live long enough"),
+    ("thread_outlives_job", "error[E0521]: borrowed data escapes outside of closure"),
     ("free_behind_a_handle", "error[E0133]: call to unsafe function"),
 ];
 
