@@ -21,7 +21,8 @@
 //! }
 //! ```
 //!
-//! Start it with `oxshmem run -n 4 PROGRAM`, `mpirun` or `srun`, or alone as one PE.
+//! Start it with `oxshmem run -n 4 PROGRAM`, `mpirun` or `srun`, or alone as one PE. [`testing`] runs a
+//! test as several.
 //!
 //! | feature | what it adds |
 //! |---|---|
@@ -45,6 +46,7 @@ mod runtime;
 mod shm;
 #[doc(hidden)]
 pub mod sys;
+pub mod testing;
 
 pub use api::array::Array;
 pub use api::atomic::{Atom, Atomic, Atomics, Integer, Word};

@@ -14,6 +14,7 @@ pages! {
     collectives "docs/collectives.md"
     first_program "docs/first-program.md"
     memory_model "docs/memory-model.md"
+    testing "docs/testing.md"
 }
 
 #[cfg(feature = "gpu")]

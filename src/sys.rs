@@ -49,12 +49,18 @@ pub use crate::rma::{Completion, Condition, Context, Place, Strided, Words};
 pub use crate::runtime::gpu_numbers::FIXED_NUMBERS;
 pub use crate::runtime::{Options, OwnedContext, Runtime};
 pub use crate::shm::{Mapping, Memfd, headroom, sparse_file};
+use crate::testing::Test;
 use crate::{Job, Team};
 
 /// Collective: [`Job::join`], with options.
 #[track_caller]
 pub fn join(options: Options) -> Result<Job> {
     Job::start(JoinMethod::Environment, options)
+}
+
+/// A test's job, with the choices that only our own tests make.
+pub fn test(plan: oxshmem_testing::Plan) -> Test {
+    Test(plan)
 }
 
 /// Where the PEs of the team's job are.

@@ -20,6 +20,7 @@ mod token;
 use oxshmem_core::Result;
 use oxshmem_core::settings::Settings;
 use oxshmem_proxy::{Network, mpi};
+use oxshmem_testing::own_test;
 
 pub use identity::Identity;
 pub use method::JoinMethod;
@@ -48,7 +49,11 @@ pub(crate) fn join(
             settings,
         ),
         JoinMethod::Environment => match Identity::detect()? {
-            Some(identity) => launched::place(&identity, settings),
+            Some(mut identity) => {
+                // Tests that one launcher starts run in parallel, and must not join each other's jobs.
+                identity.token.iter_mut().for_each(|token| token.extend(own_test()));
+                launched::place(&identity, settings)
+            }
             // A launcher that we do not know may have started the program's own MPI.
             None if mpi::is_initialized() => Placement::networked(mpi::start()?, "MPI", per_node),
             None => launched::on_machine("no launcher", (0, 1), "", settings),

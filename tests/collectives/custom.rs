@@ -1,9 +1,10 @@
 //! Reductions by the program's own function, and the place of an extreme.
 
 use oxshmem::ErrorKind::{InvalidArgument, Mismatch};
+use oxshmem::testing;
 use oxshmem::{Op, World};
 
-use crate::common::{Launch, assert_error, by_every_route, in_job};
+use crate::common::{Launch, assert_error, by_every_route};
 
 #[test]
 fn a_programs_own_function_is_applied_in_the_order_of_ranks() {
@@ -27,7 +28,7 @@ fn a_programs_own_function_is_applied_in_the_order_of_ranks() {
         }
         Ok(())
     };
-    in_job(&Launch::mapped(2), job);
+    testing::run(2, job);
     by_every_route(6, job);
 }
 

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use oxshmem::ErrorKind::{InvalidPe, Mismatch, OutOfBounds};
+use oxshmem::testing::{self, Test};
 use oxshmem::{Cmp, Result};
 
-use crate::common::{Launch, assert_error, by_every_route, in_job};
+use crate::common::{Launch, assert_error, by_every_route};
 
 #[path = "../../examples/stencil.rs"]
 mod example;
 
 #[test]
 fn the_example_matches_one_pe() {
-    Launch::mapped(3).run(|| example::main().unwrap());
+    Test::new(3).run_main(example::main);
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn only_neighbours_wait_for_each_other_and_halos_may_go_one_way() {
 
 #[test]
 fn a_bad_halo_fails_on_all_and_no_pe_gets_an_array_over_a_subdomain() {
-    in_job(&Launch::mapped(2), |world| {
+    testing::run(2, |world| {
         let with = |halo| world.subdomain::<u8>(4, (world.pe() == 1).then_some(halo));
         assert_error(with((3..5, 0..2, 0)), OutOfBounds, &["on PE 1", "3..5"]);
         assert_error(with((0..2, 3..5, 0)), OutOfBounds, &["on PE 1", "3..5"]);
@@ -92,6 +93,7 @@ fn a_pe_that_skips_an_exchange_is_named() {
 
 #[cfg(feature = "ndarray")]
 #[test]
+#[allow(clippy::reversed_empty_ranges, reason = "ndarray counts a negative index from the end")]
 fn strided_halos_match_ndarrays_own_slicing() {
     use oxshmem::ndarray::{Array3, s};
 

@@ -3,9 +3,10 @@
 use std::sync::mpsc;
 
 use oxshmem::ErrorKind::InvalidArgument;
+use oxshmem::testing;
 use oxshmem::{Cmp, Op, Result};
 
-use crate::common::{Launch, assert_error, by_every_route, in_job};
+use crate::common::{assert_error, by_every_route};
 
 #[test]
 fn threads_and_exclusive_phases_use_the_world_and_make_contexts() {
@@ -32,7 +33,7 @@ fn threads_and_exclusive_phases_use_the_world_and_make_contexts() {
 /// another still holds its slices.
 #[test]
 fn no_thread_makes_a_collective_on_the_world_during_a_phase() {
-    in_job(&Launch::mapped(2), |world| {
+    testing::run(2, |world| {
         let (mut first, mut second) = (world.alloc::<u8>(1)?, world.alloc::<u8>(1)?);
         world.exclusive(&mut first, |_| {
             let mut refused = |words: &str| {
@@ -52,7 +53,7 @@ fn no_thread_makes_a_collective_on_the_world_during_a_phase() {
 
 #[test]
 fn a_second_thread_in_a_collective_is_refused_and_the_first_goes_on() {
-    in_job(&Launch::mapped(2), |world| {
+    testing::run(2, |world| {
         let go = world.atomic(0u32)?;
         if world.pe() == 1 {
             go.wait_until(Cmp::Eq, 1)?;
@@ -72,7 +73,7 @@ fn a_second_thread_in_a_collective_is_refused_and_the_first_goes_on() {
 /// One thread's barriers would fall between the steps of another's allocations, if they could.
 #[test]
 fn allocations_stay_alike_while_another_thread_tries_collectives() {
-    in_job(&Launch::mapped(2), |world| {
+    testing::run(2, |world| {
         fn until_admitted<T>(call: impl Fn() -> Result<T>) -> Result<T> {
             loop {
                 match call() {

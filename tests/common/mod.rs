@@ -16,7 +16,7 @@ pub fn by_every_route(pes: usize, body: impl Fn(&World<'_>) -> Result<()>) {
 /// Runs `body` on every PE of one job.
 #[track_caller]
 pub fn in_job(launch: &Launch, body: impl FnOnce(&World<'_>) -> Result<()>) {
-    launch.run(|| oxshmem::run(body).unwrap());
+    oxshmem::sys::test((**launch).clone()).run(body);
 }
 
 /// Asserts an error of this kind whose message holds each of `words`.

@@ -11,11 +11,6 @@ use crate::{launches, messages};
 /// Several times what it takes to end a deadlocked job.
 const LONG: Duration = Duration::from_millis(1500);
 
-/// Otherwise the main thread of a test program waits with a time-out, which makes a deadlock uncertain.
-fn with_no_timer(launch: Launch) -> Launch {
-    launch.env("RUST_TEST_THREADS", "1")
-}
-
 /// PE 1 returns early, as `?` does, while PE 0 waits for a word beside an idle thread and PE 2 for a lock.
 fn pe_1_returns_early(outcome: std::io::Result<()>) -> Result<(), Box<dyn std::error::Error>> {
     let job = Job::join()?;
@@ -35,7 +30,7 @@ fn pe_1_returns_early(outcome: std::io::Result<()>) -> Result<(), Box<dyn std::e
 
 #[test]
 fn an_early_return_shows_its_error_and_ends_the_job() {
-    for launch in launches(3).into_iter().map(with_no_timer) {
+    for launch in launches(3) {
         let body = || {
             let error = pe_1_returns_early(Err(std::io::Error::other("no input"))).unwrap_err();
             let line = format!("the error was: {error}\n");
@@ -61,7 +56,7 @@ fn an_early_return_fails_on_every_pe_even_with_no_error_and_beside_a_timer() {
 
 #[test]
 fn a_pe_that_is_done_waits_for_those_that_still_work() {
-    for launch in Launch::routes(3, cfg!(feature = "mpi")).into_iter().take(2).map(with_no_timer) {
+    for launch in Launch::routes(3, cfg!(feature = "mpi")).into_iter().take(2) {
         launch.run(|| {
             let job = Job::join().unwrap();
             let (flag, result) = (job.atomic(0u64).unwrap(), job.alloc::<u64>(1).unwrap());

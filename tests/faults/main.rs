@@ -6,6 +6,7 @@ mod deaths;
 mod isolation;
 mod leaving;
 mod limits;
+mod runner;
 mod soak;
 mod stalls;
 mod traffic;

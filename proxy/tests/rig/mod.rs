@@ -86,7 +86,7 @@ impl Reach {
             });
         }
         // A process that is a PE of a later launch has no use for this one.
-        if std::env::var_os("HARNESS_CASE").is_some() {
+        if oxshmem_harness::is_pe() {
             return;
         }
         let copies: Vec<_> = (0..pes).map(|_| [0, HOST, GPU].map(base)).collect();

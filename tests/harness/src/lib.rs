@@ -1,53 +1,43 @@
-//! Runs a test as a job of real processes, under a time-out.
+//! The jobs of this project's tests: by each route, on test hosts, on mocks and under an emulator.
 //!
-//! The test program starts itself again as each PE, with the name of the running test. There the
-//! same test function runs up to the [`Launch`] that started it, whose closure is the PE's body. So
-//! a test function may hold several launches, but what it does between them must be repeatable, and
-//! it checks a launch's [`Outcome`] in the closure that it gives to [`Launch::inspect`].
+//! A [`Launch`] is a plan for the runner behind `oxshmem::testing`, and `docs/testing.md` has its rules.
+//! Beyond that, a test may look at a job's [`Outcome`], in the closure that it gives to
+//! [`Launch::inspect`], or start another program as the job.
 
 mod cost;
 mod mocks;
 mod mpi;
-mod process;
 
-use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
+
+use oxshmem_testing::{Plan, test_name};
 
 pub use cost::{Pass, assert_costs_stay_flat};
 pub use mpi::{mpirun, on_test_hosts};
-pub use process::{Outcome, Running};
-
-/// Names the launch, counted within its test, whose PE this process is.
-const CASE: &str = "HARNESS_CASE";
-
-thread_local!(static LAUNCHES: Cell<usize> = const { Cell::new(0) });
-
-/// What starts the PEs.
-#[derive(Clone, Debug)]
-enum Starter {
-    /// One process a PE, with the variables that `oxshmem run` sets.
-    Direct,
-    /// This command, to which the program and its arguments are added.
-    Through(Vec<OsString>),
-}
+pub use oxshmem_testing::{Outcome, Running, is_pe};
 
 /// One job to start.
 #[derive(Clone, Debug)]
-pub struct Launch {
-    pes: usize,
-    starter: Starter,
-    env: Vec<(OsString, OsString)>,
-    timeout: Duration,
+pub struct Launch(Plan);
+
+impl Deref for Launch {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.0
+    }
 }
 
 impl Launch {
     /// A job of `pes` on one node, with no MPI.
     pub fn mapped(pes: usize) -> Self {
-        Self { pes, starter: Starter::Direct, env: Vec::new(), timeout: Duration::from_secs(120) }
+        let env = network_environment().map(|(name, value)| (name.into(), value.into())).collect();
+        let plan = Plan { wrapper: wrapper(), env, ..Plan::new(pes, Duration::ZERO) };
+        Self(plan).timeout(Duration::from_secs(120))
     }
 
     /// A job of `pes` on one node, under [`mpirun`].
@@ -67,10 +57,10 @@ impl Launch {
 
     /// A job of `pes` that `command` starts, given the program and its arguments.
     pub fn through(pes: usize, command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self {
-            starter: Starter::Through(command.into_iter().map(Into::into).collect()),
-            ..Self::mapped(pes)
-        }
+        Self(Plan {
+            launcher: command.into_iter().map(Into::into).collect(),
+            ..Self::mapped(pes).0
+        })
     }
 
     /// A job for each route: mapped, and with `mpi` also one PE a node and, from three PEs, two.
@@ -80,9 +70,8 @@ impl Launch {
         if mpi && on_test_hosts() {
             return vec![Self::mpirun(pes)];
         }
-        if !mpi && pes > 1 && std::env::var_os(CASE).is_none() {
-            let thread = std::thread::current();
-            let test = thread.name().unwrap_or("a test");
+        if !mpi && pes > 1 && !is_pe() {
+            let test = test_name().unwrap_or_else(|| "a test".into());
             let line =
                 format!("SKIPPED: the routes between nodes of {test}, which need --features mpi\n");
             // Not `eprint!`, whose output is hidden when the test passes.
@@ -95,23 +84,20 @@ impl Launch {
     /// Sets a variable for every PE.
     #[must_use]
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.as_ref().into(), value.as_ref().into()));
+        self.0.env.push((name.as_ref().into(), value.as_ref().into()));
         self
     }
 
     /// Replaces the time-out of two minutes.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self(Plan { timeout: if is_small_scale() { 10 * timeout } else { timeout }, ..self.0 })
     }
 
     /// Runs `body` on every PE, and panics unless all of them return from it.
     #[track_caller]
     pub fn run(&self, body: impl FnOnce()) {
-        self.inspect(body, |outcome| {
-            assert!(outcome.succeeded(), "{self:?} failed: {outcome}");
-            assert_eq!(outcome.stdout.matches(FINISHED).count(), self.pes, "{self:?}: {outcome}");
-        });
+        self.0.run(body, |_| None);
     }
 
     /// Runs `body` on every PE, then `check` in the test's own process.
@@ -121,21 +107,8 @@ impl Launch {
 
     /// Runs `body` on every PE, and meanwhile `supervisor` in the test's own process.
     pub fn supervise(&self, body: impl FnOnce(), supervisor: impl FnOnce(Running)) {
-        let case = LAUNCHES.replace(LAUNCHES.get() + 1).to_string();
-        match std::env::var(CASE) {
-            Ok(mine) if mine == case => {
-                body();
-                println!("{FINISHED}");
-                std::process::exit(0);
-            }
-            Ok(_) => {}
-            Err(_) => {
-                let thread = std::thread::current();
-                let test = thread.name().expect("a launch belongs on its test's thread");
-                let program = std::env::current_exe().expect("the test program has a path");
-                let args = [test, "--exact", "--nocapture", "--include-ignored", "--quiet"];
-                supervisor(self.clone().env(CASE, case).start(program, args));
-            }
+        if let Some(running) = self.0.rerun(body) {
+            supervisor(running);
         }
     }
 
@@ -145,31 +118,9 @@ impl Launch {
         program: impl AsRef<OsStr>,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Running {
-        let mut line = wrapper();
-        line.push(located(Path::new(&program)).into());
+        let mut line = vec![located(Path::new(&program)).into()];
         line.extend(args.into_iter().map(|arg| arg.as_ref().into()));
-        let (program, args) = line.split_first().expect("it holds the program");
-        let mut commands = match &self.starter {
-            Starter::Direct => {
-                let token = format!("{:032x}", fastrand::u128(..));
-                let pe = |rank: usize| {
-                    let mut command = Command::new(program);
-                    command.env("OXSHMEM_JOB", &token).env("OXSHMEM_RANK", rank.to_string());
-                    command.env("OXSHMEM_SIZE", self.pes.to_string());
-                    command
-                };
-                (0..self.pes).map(pe).collect()
-            }
-            Starter::Through(words) => {
-                let mut command = Command::new(&words[0]);
-                command.args(&words[1..]).arg(program).envs(mpi::ENVIRONMENT);
-                vec![command]
-            }
-        };
-        for command in &mut commands {
-            command.args(args).envs(network_environment()).envs(self.env.iter().cloned());
-        }
-        Running::start(commands, if is_small_scale() { 10 * self.timeout } else { self.timeout })
+        Running::start(self.commands(&line), self.timeout)
     }
 }
 
@@ -189,9 +140,6 @@ fn wrapper() -> Vec<OsString> {
 pub fn is_small_scale() -> bool {
     std::env::var_os("HARNESS_SCALE").is_some_and(|scale| scale == "small")
 }
-
-/// Printed by each PE at the end of its body, so that a job in which nothing ran cannot pass.
-const FINISHED: &str = "[body finished]";
 
 /// A program that cargo built lies beside the test if the suite was packed for another machine.
 fn located(program: &Path) -> PathBuf {

@@ -56,6 +56,7 @@ pub struct Running {
 
 impl Running {
     /// Starts every command, each in a process group of its own.
+    #[track_caller]
     pub fn start(commands: impl IntoIterator<Item = Command>, timeout: Duration) -> Self {
         let mut running = Self {
             children: Vec::new(),
@@ -72,7 +73,10 @@ impl Running {
                 .stderr(share(&running.stderr));
             // SAFETY: the hook only calls `signal`, which is safe between `fork` and `exec`.
             let child = unsafe { command.pre_exec(heed_signals) }.process_group(0).spawn();
-            running.children.push(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
+            match child {
+                Ok(child) => running.children.push(child),
+                Err(error) => panic!("cannot run {}: {error}", command.get_program().display()),
+            }
         }
         running
     }
@@ -92,31 +96,44 @@ impl Running {
         text(&self.stderr)
     }
 
-    /// Waits until `done` holds, and panics at the time-out.
-    #[track_caller]
-    pub fn wait_for(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+    /// Waits until `done` holds, and gives false at the time-out.
+    pub(crate) fn poll(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> bool {
         while !done(self) {
-            let (stdout, stderr, timeout) = (&self.stdout, &self.stderr, self.timeout);
-            assert!(
-                self.started.elapsed() < timeout,
-                "timed out after {timeout:?}\n--- stdout\n{}\n--- stderr\n{}",
-                text(stdout),
-                text(stderr)
-            );
+            if self.started.elapsed() >= self.timeout {
+                return false;
+            }
             std::thread::sleep(Duration::from_millis(5));
         }
+        true
+    }
+
+    /// Waits until `done` holds, and panics at the time-out.
+    #[track_caller]
+    pub fn wait_for(&mut self, done: impl FnMut(&mut Self) -> bool) {
+        assert!(
+            self.poll(done),
+            "timed out after {:?}\n--- stdout\n{}\n--- stderr\n{}",
+            self.timeout,
+            self.stdout(),
+            self.stderr()
+        );
     }
 
     /// Waits for every process, and panics at the time-out.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        self.wait_for(|running| running.statuses().is_some());
-        let statuses = self.statuses().expect("all have ended");
+        self.wait_for(Self::has_ended);
+        let statuses = self.statuses().into_iter().flatten().collect();
         Outcome { statuses, stdout: self.stdout(), stderr: self.stderr() }
     }
 
-    fn statuses(&mut self) -> Option<Vec<ExitStatus>> {
+    /// The status of each process that has ended.
+    pub(crate) fn statuses(&mut self) -> Vec<Option<ExitStatus>> {
         self.children.iter_mut().map(|child| child.try_wait().expect("it is our child")).collect()
+    }
+
+    fn has_ended(&mut self) -> bool {
+        self.statuses().iter().all(Option::is_some)
     }
 }
 
@@ -130,7 +147,7 @@ impl Drop for Running {
                 }
             }
             for _ in 0..grace {
-                if self.statuses().is_some() {
+                if self.has_ended() {
                     return;
                 }
                 std::thread::sleep(Duration::from_millis(10));
