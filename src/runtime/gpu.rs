@@ -10,7 +10,7 @@ use oxshmem_core::descriptors::StandardNumbers;
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Result, error};
 use oxshmem_device::{Gpu, Selection, Stall, Stream};
-use oxshmem_proxy::gpu::{Checker, Service};
+use oxshmem_proxy::gpu::{Checker, Service, offer_heap};
 
 use super::Runtime;
 use super::gpu_choice::compare_choices;
@@ -82,6 +82,9 @@ impl Runtime {
         }
         let (users, warning) = self.world().agree(tag, compare_choices(self, &device))?;
         self.world().warn_once(tag, warning)?;
+        if pinned.most == 0 {
+            offer_heap(&self.proxy, device.clone());
+        }
         let heap = self.open_heap(backing)?;
         // The first allocation fills in the segment table, which the service below copies to the
         // GPU. So the routes are not known yet.

@@ -21,8 +21,8 @@ use crate::protocol::wire::word_command;
 use crate::protocol::{ContextId, Each, RemoteOp};
 use crate::transfer::{AttachedGpu, GpuMemory};
 use crate::transport::{
-    Connection, Domain, Doorbell, NetworkDoorbell, Ringer, ShmTransport, ThreadState, Transports,
-    doorbell_name,
+    Connection, DescribeGpu, Domain, Doorbell, NetworkDoorbell, Ringer, ShmTransport, ThreadState,
+    Transports, doorbell_name,
 };
 
 /// What a [`Proxy`] needs to know of its job.
@@ -62,6 +62,8 @@ pub struct Proxy {
     /// Set when the thread starts.
     pub(super) doorbell: OnceLock<Arc<Doorbell>>,
     domain: Option<Box<dyn Domain>>,
+    /// Set if the GPU heap can be registered.
+    describe_gpu: OnceLock<Box<DescribeGpu>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -98,6 +100,7 @@ impl Proxy {
             mailboxes,
             doorbell: OnceLock::new(),
             domain,
+            describe_gpu: OnceLock::new(),
             thread,
         };
         if let Some(domain) = &proxy.domain {
@@ -338,6 +341,11 @@ impl Proxy {
         self.domain.as_ref().is_some_and(|domain| domain.pins_pages())
     }
 
+    #[cfg(feature = "gpu")]
+    pub(crate) fn describe_gpu_by(&self, describe: Box<DescribeGpu>) {
+        self.describe_gpu.get_or_init(|| describe);
+    }
+
     /// Registers a segment for RMA anew, if the transport uses that. Collective over the job,
     /// between two barriers after each growth.
     pub fn segment_grew(&self, segment: u8) -> Result<()> {
@@ -356,10 +364,13 @@ impl Proxy {
             self.drive_until(|| Ok(Arc::strong_count(&old) == 1))?;
             old.free()?;
         }
-        let describe = |address, len| self.shared.lock().engine.io.gpu()?.describe(address, len);
         // SAFETY: `start` was promised that segments outlive the proxy.
         let new = unsafe {
-            if is_host { domain.register(grown) } else { domain.register_gpu(grown, &describe) }
+            match self.describe_gpu.get() {
+                _ if is_host => domain.register(grown),
+                Some(describe) => domain.register_gpu(grown, describe),
+                None => Ok(None),
+            }
         }?;
         self.shared.lock().engine.registrations[index] = new;
         Ok(())

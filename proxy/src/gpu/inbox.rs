@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::{Result, error};
-use oxshmem_device::{Copier, Direction, Gpu, Grid, PinnedBuffer, Priority, Vendor, kernels};
+use oxshmem_device::{Copier, Direction, Gpu, Grid, PinnedBuffer, Priority, kernels};
 
 use super::layout::INBOX_SLOTS;
 use super::service_kernel::{ServiceKernel, adopt_thread};
 use super::shared::GpuShared;
 use crate::protocol::Local;
 use crate::transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
-use crate::transport::GpuRange;
 
 /// If a waiting kernel drained the inbox last, how long it is given before ours is launched.
 const WAITER_TIMEOUT: Duration = Duration::from_micros(30);
@@ -150,11 +149,5 @@ unsafe impl GpuMemory for DeviceMemory {
             }
         }
         Ok(drained)
-    }
-
-    fn describe(&self, address: usize, len: usize) -> Result<GpuRange> {
-        let (info, dmabuf) = (self.gpu.info(), self.gpu.export_dmabuf(address, len).ok());
-        let dmabuf = dmabuf.map(|dmabuf| (dmabuf.fd, dmabuf.offset));
-        Ok(GpuRange { is_amd: info.vendor == Vendor::Amd, ordinal: info.ordinal, dmabuf })
     }
 }

@@ -10,6 +10,7 @@ mod helpers;
 mod inbox;
 mod layout;
 mod names;
+mod rdma;
 mod refusal;
 pub mod ring;
 mod ring_reader;
@@ -21,6 +22,7 @@ mod waits;
 
 pub use layout::{Context, TEAM_NUMBERS, TeamEntry};
 pub use names::name_wrappers;
+pub use rdma::offer_heap;
 pub use refusal::IN_PLACE_RULE;
 pub use ring_reader::Exit;
 pub use service::Service;

@@ -3,11 +3,10 @@
 //! The engine calls [`GpuMemory`] under its lock, from whichever thread polls. So no method may
 //! wait for the GPU, allocate on it, or call the [`Proxy`](crate::Proxy).
 
+use oxshmem_core::Result;
 use oxshmem_core::atomic::Amo;
-use oxshmem_core::{Result, error};
 
 use crate::protocol::Local;
-use crate::transport::GpuRange;
 
 /// The size of the pinned memory that [`GpuMemory::staging`] gives.
 pub const STAGING_BYTES: usize = 12 << 20;
@@ -66,9 +65,4 @@ pub unsafe trait GpuMemory: Send {
     /// and was not counted before. It is called on every poll while any is under way, so it is the
     /// place to launch a kernel that executes them.
     fn executed(&mut self, fetched: &mut Vec<u64>) -> Result<u64>;
-
-    /// Describes a chunk of the GPU's heap, so that a network card can be given it.
-    fn describe(&self, _address: usize, _len: usize) -> Result<GpuRange> {
-        Err(error!(Unavailable, "this GPU's memory cannot be registered"))
-    }
 }

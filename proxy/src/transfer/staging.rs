@@ -9,7 +9,6 @@ use oxshmem_core::{Result, error};
 use super::gpu_memory::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 use crate::protocol::Local;
 use crate::protocol::wire::FRAGMENT_BYTES;
-use crate::transport::GpuRange;
 
 /// What a staging slot is reserved for. A send holds its slot until the peer receives, and the peer
 /// needs a slot to receive. With one pool, two PEs could fill theirs with sends and wait for ever.
@@ -78,10 +77,6 @@ impl AttachedGpu {
 
     pub fn copy_done(&mut self, token: u64) -> Result<bool> {
         self.memory.copy_done(token).inspect(|done| self.copies -= usize::from(*done))
-    }
-
-    pub fn describe(&self, address: usize, len: usize) -> Result<GpuRange> {
-        self.memory.describe(address, len)
     }
 
     pub fn take_slot(&mut self, purpose: Purpose) -> Option<StagingSlot> {

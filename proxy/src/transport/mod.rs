@@ -15,8 +15,10 @@ pub use choice::connect;
 pub use doorbell::{Doorbell, NetworkDoorbell, Request, Ring, Ringer, ThreadState};
 pub use fabric::connect as connect_fabric;
 pub use shm::{MAILBOX_BYTES, ShmTransport, doorbell_name};
+#[cfg(feature = "gpu")]
+pub use traits::GpuRange;
 pub use traits::{
-    Bootstrap, Connection, Control, Domain, Envelope, GpuRange, Network, Pending, Registration,
+    Bootstrap, Connection, Control, DescribeGpu, Domain, Envelope, Network, Pending, Registration,
     RmaAddress,
 };
 #[cfg(test)]

@@ -179,7 +179,7 @@ pub trait Domain: Send + Sync {
     unsafe fn register_gpu(
         &self,
         _segment: &Segment,
-        _describe: DescribeGpu<'_>,
+        _describe: &DescribeGpu,
     ) -> Result<Option<Arc<dyn Registration>>> {
         Ok(None)
     }
@@ -206,7 +206,7 @@ pub struct GpuRange {
 }
 
 /// Describes the range with this address and length, which lies in one chunk.
-pub type DescribeGpu<'a> = &'a dyn Fn(usize, usize) -> Result<GpuRange>;
+pub type DescribeGpu = dyn Fn(usize, usize) -> GpuRange + Send + Sync;
 
 /// A network transport, ready for a [`Proxy`](crate::Proxy). Its ranks are the PEs.
 pub struct Connection {

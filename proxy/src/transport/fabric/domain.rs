@@ -41,11 +41,11 @@ impl FabricDomain {
         &self,
         segment: &Segment,
         range: &Range<usize>,
-        describe: Option<DescribeGpu<'_>>,
+        describe: Option<&DescribeGpu>,
     ) -> Result<Remote> {
         let me = self.link.lock()?.packets.me;
         let Some(start) = segment.mapped(range.start, me) else { return Ok(REFUSED) };
-        let gpu = describe.map(|describe| describe(start.addr(), range.len())).transpose()?;
+        let gpu = describe.map(|describe| describe(start.addr(), range.len()));
         let access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
         let queue = &mut self.link.lock()?.packets.queue;
         // SAFETY: the caller's promise.
@@ -63,7 +63,7 @@ impl FabricDomain {
     unsafe fn extend(
         &self,
         segment: &Segment,
-        describe: Option<DescribeGpu<'_>>,
+        describe: Option<&DescribeGpu>,
     ) -> Result<Arc<dyn Registration>> {
         let mut segments = self.segments.lock();
         let none = || (Chunks { link: self.link.clone(), chunks: Vec::new() }, false);
@@ -118,7 +118,7 @@ impl Domain for FabricDomain {
     unsafe fn register_gpu(
         &self,
         segment: &Segment,
-        describe: DescribeGpu<'_>,
+        describe: &DescribeGpu,
     ) -> Result<Option<Arc<dyn Registration>>> {
         // SAFETY: the caller's promise.
         self.reaches_gpus.then(|| unsafe { self.extend(segment, Some(describe)) }).transpose()
