@@ -280,7 +280,10 @@ fn finalizing_mpi_under_a_running_job_is_reported() {
         drop(universe);
         pass_round(&job).unwrap();
     };
-    Launch::across(2).inspect(body, |outcome| outcome.assert_failed_with(&["end the job first"]));
+    for setting in ["messages", "fabric"] {
+        let launch = Launch::across(2).env("OXSHMEM_TRANSPORT", setting);
+        launch.inspect(body, |outcome| outcome.assert_failed_with(&["end the job first"]));
+    }
 }
 
 #[test]

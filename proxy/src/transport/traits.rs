@@ -83,7 +83,7 @@ pub trait Network: Bootstrap + Send + Sync {
     /// Opens this network's own transport. Collective, after [`open_control`](Self::open_control).
     fn connect(self: Box<Self>) -> Result<Connection>;
 
-    /// [`Domain::on_finalize`], for a transport that is not this network's own.
+    /// Does the work of [`Domain::on_finalize`], for any transport.
     fn on_finalize(&self, _report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
         Ok(())
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::calls::{Request, call};
 use super::communicator::Communicator;
 use super::window::WindowProxy;
-use crate::transport::traits::{Bootstrap, Domain, Pending, Registration};
+use crate::transport::traits::{Bootstrap, Domain, Network, Pending, Registration};
 
 pub struct MpiDomain {
     /// Gone after a clean shutdown, and leaked otherwise.
@@ -64,9 +64,7 @@ impl Domain for MpiDomain {
     }
 
     fn on_finalize(&self, report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
-        let fix = "end the job first (drop it, or call shmem_finalize)";
-        let cause = error!(Transport, "MPI is being finalized under a running job: {fix}");
-        super::process::before_finalize(Box::new(|| report(cause)))
+        self.with_network(|network| network.on_finalize(report))
     }
 
     fn start_barrier(&self) -> Result<Box<dyn Pending>> {

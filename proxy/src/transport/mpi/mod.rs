@@ -26,7 +26,7 @@ use library::table;
 pub use library::{Library, load};
 use messages::MpiTransport;
 use oxshmem_core::settings::Settings;
-use oxshmem_core::{Result, error};
+use oxshmem_core::{Error, Result, error};
 pub use process::{
     abandon, abort, cuda_is_running, finalize, is_initialized, leave_finalizing_to_caller, library,
     rank_and_size, share_with_program,
@@ -95,6 +95,12 @@ impl Network for Communicator {
             finalize_workaround::arrange(self)?;
         }
         Ok(Box::new(MpiControl::open(self)?))
+    }
+
+    fn on_finalize(&self, report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
+        let fix = "end the job first (drop it, or call shmem_finalize)";
+        let cause = error!(Transport, "MPI is being finalized under a running job: {fix}");
+        process::before_finalize(Box::new(|| report(cause)))
     }
 
     fn connect(self: Box<Self>) -> Result<Connection> {
