@@ -94,9 +94,14 @@ impl Transfer {
 
     /// How many fragments of `len` bytes may be under way. Two keep a network busy, and more would
     /// delay other contexts' messages. Staged ones need two for each hop, and short ones take
-    /// little time.
+    /// little time. A GPU starts many short copies sooner than it reports one.
     pub fn depth(&self, len: usize) -> usize {
         let staged = match self {
+            Self::Copy { to, from }
+                if !to.is_host() && !from.is_host() && len <= FRAGMENT_BYTES =>
+            {
+                return 64;
+            }
             Self::Copy { .. } => true,
             Self::Send { from: local, .. } | Self::Receive { to: local, .. } => !local.is_host(),
             Self::RmaPut { .. } | Self::RmaGet { .. } => false,
