@@ -45,6 +45,7 @@ ANYWHERE void on_host_and_thread(Test t, nvshmem_team_t team) {
     assert(nvshmem_team_translate_pe(team, 0, NVSHMEM_TEAM_WORLD) == PES - 1);
     assert(nvshmem_team_n_pes(NVSHMEMX_TEAM_NODE) * nvshmem_team_n_pes(NVSHMEMX_TEAM_SAME_MYPE_NODE) == PES);
     assert(nvshmem_ptr(t.heap, t.me) == t.heap && !nvshmemx_mc_ptr(team, t.heap));
+    assert(!nvshmem_ptr(&t, t.me) && !nvshmem_ptr(t.heap, PES));
     EVERYWHERE(PLAIN) STRIDED(PLAIN, UNTYPED, uint64_t, 64)
     CHECKED(uint64_t, nvshmem_put128(dest, source, N, t.to), 2 * N, value(t.left, i));
     REDUCTION(PLAIN, Half, half, prod, reduce, 0, a * b * c)
@@ -112,6 +113,7 @@ __global__ __launch_bounds__(128) void in_kernels(Job *job) {
     IN_A_GROUP(WARP, QP_WARP, _warp)
     t.callers = blockDim.x;
     IN_A_GROUP(BLOCK, QP_BLOCK, _block)
+    CHECKED(double, BLOCK(double2_maxloc_reduce, team, (double2 *)dest, (double2 *)source, 2), 4, value(PES - 1, i));
 }
 
 // Each PE sends a word, waits by `wait` for its neighbour's, and copies that.
@@ -191,23 +193,30 @@ int main(int, char **argv) {
         int rank = shmemx_launch_rank();
         auto id = share_id<nvshmemx_uniqueid_t>(argv[2], rank, nvshmemx_get_uniqueid);
         assert(!nvshmemx_set_attr_uniqueid_args(reversed(rank), PES, &id, &attr));
+        attr.args.cuda_device_id = 0;
         assert(!nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attr) && nvshmem_my_pe() == reversed(rank));
+        assert(nvshmemx_init_status() == NVSHMEM_STATUS_FULL_MPG);
     } else {
         nvshmem_init();
+        assert(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
+        choose_gpu(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE));
     }
-    assert(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
     int me = nvshmem_my_pe(), level = 0;
-    choose_gpu(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE));
     Job *job = (Job *)nvshmem_calloc(1, sizeof(Job));
-    assert(nvshmemx_init_status() == NVSHMEM_STATUS_IS_INITIALIZED);
+    assert(nvshmemx_init_status() == (shmemx_gpu_users() > 1 ? NVSHMEM_STATUS_FULL_MPG : NVSHMEM_STATUS_IS_INITIALIZED));
+#ifdef OXSHMEM_EMULATED
+    unsigned flags = 0, sync_memops = 0x80;
+    assert(!mock_driver("cuCtxGetFlags", &flags) && flags & sync_memops);
+#endif
 
     if (is("all")) {
         assert(!nvshmem_init_thread(NVSHMEM_THREAD_SERIALIZED, &level) && !nvshmemx_hostlib_init_attr(0, nullptr));
+        assert(level == NVSHMEM_THREAD_SERIALIZED);
         nvshmemx_hostlib_finalize(), nvshmem_finalize(), nvshmem_query_thread(&level);
         assert(level == NVSHMEM_THREAD_MULTIPLE);
         nvshmem_team_t team = join_team(job, me);
         nvshmemx_qp_handle_t *qps;
-        assert(!nvshmemx_qp_create(2, &qps));
+        assert(!nvshmemx_qp_create(2, &qps) && qps[1] - qps[0] == PES);
         nvshmem_int_p(&job->team, team, me), nvshmem_int_put(job->numbers, qps, 2, me);
         free(qps);
         on_host_and_thread(test_on(job), team), on_streams(test_on(job), team), teams_and_memory(me);
@@ -221,5 +230,6 @@ int main(int, char **argv) {
         return nvshmemx_cumodule_init(nullptr) + nvshmemx_cumodule_finalize(nullptr) + nvshmemx_culibrary_init(nullptr) +
                nvshmemx_culibrary_finalize(nullptr);
     nvshmem_finalize();
+    assert(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
     puts("passed");
 }

@@ -83,7 +83,9 @@ typedef struct {
 } nvshmemx_init_attr_t;
 #define NVSHMEMX_UNIQUEID_INITIALIZER {0, {0}}
 #define NVSHMEMX_UNIQUEID_ARGS_INITIALIZER {0, 0, -1, -1}
-#define NVSHMEMX_INIT_ARGS_INITIALIZER {0, NVSHMEMX_UNIQUEID_ARGS_INITIALIZER, -1}
+/* Older programs leave the structure uninitialized, so `cuda_device_id` counts only beside this version. */
+#define OXSHMEM_NV_ARGS_VERSION_ 0x6f787332
+#define NVSHMEMX_INIT_ARGS_INITIALIZER {OXSHMEM_NV_ARGS_VERSION_, NVSHMEMX_UNIQUEID_ARGS_INITIALIZER, -1}
 #define NVSHMEMX_INIT_ATTR_INITIALIZER {0, 0, NVSHMEMX_INIT_ARGS_INITIALIZER}
 
 /* Teams. A handle is the team's number. */

@@ -9,6 +9,7 @@ struct dim3 {
     unsigned x, y, z;
     dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
+struct double2 { double x, y; };
 typedef struct Stream *cudaStream_t;
 typedef int cudaError_t;
 enum { cudaSuccess, cudaDevAttrMultiProcessorCount = 16 };

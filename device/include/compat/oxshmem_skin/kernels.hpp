@@ -35,7 +35,29 @@ OXSHMEM_INLINE f16 fetch_add_half(const Context &ctx, f16 *dest, f16 value, int 
 // A mapped operation belongs to no context, so only those that went to the proxy need more than a barrier.
 template <class Scope> OXSHMEM_INLINE void barrier_of_all_contexts(const Context &ctx, const Team &team, Scope scope) {
   if (ctx.remote_) quiet_all(ctx, scope);
-  sync(ctx, team, scope);
+  detail::sync_team(ctx, team, detail::Call::Barrier, true, scope);
+}
+
+// Null for an address that is not symmetric or a PE that does not exist, where `ptr` ends the job.
+OXSHMEM_INLINE void *ptr_or_null(const Context &ctx, const void *at, int pe) {
+  bool valid = detail::is_fast(ctx, at, pe) ||
+               (u32(pe) < u32(ctx.n_pes()) && detail::find(ctx.state_, u64(at), 1) != detail::no_address);
+  return valid ? ptr(ctx, static_cast<char *>(const_cast<void *>(at)), pe) : nullptr;
+}
+
+// Of pairs of doubles, the one whose first is the greatest. Among equals it is the one whose second has the
+// greatest bits.
+template <class Pair, class Scope>
+OXSHMEM_INLINE void max_with_location(const Context &ctx, const Team &team, Pair *dest, const Pair *source, size_t count,
+                                      Scope scope) {
+  for (size_t i = 0; i < count; ++i) {
+    scope.sync();
+    double value = source[i].x, location = source[i].y;
+    reduce(ctx, team, &dest[i].x, &source[i].x, 1, Max{}, scope);
+    if (scope.rank() == 0) dest[i].y = value == dest[i].x ? location : 0.0;
+    u64 *bits = reinterpret_cast<u64 *>(&dest[i].y);
+    reduce(ctx, team, bits, bits, 1, Max{}, scope);
+  }
 }
 
 // rocSHMEM's programs may give a `source` that is not symmetric, and then do so on every member.
@@ -57,7 +79,9 @@ OXSHMEM_INLINE void broadcast_to_others(const Context &ctx, const Team &team, T 
 constexpr int default_queue_pair = 1, all_queue_pairs = 0x7fffffff;
 
 // The context of a queue pair.
-OXSHMEM_INLINE u32 index_of(int qp) { return qp > default_queue_pair && qp != all_queue_pairs ? qp - default_queue_pair : 0; }
+OXSHMEM_INLINE u32 index_of(int qp, u32 pes) {
+  return qp > default_queue_pair && qp != all_queue_pairs ? u32(qp - default_queue_pair - 1) / pes + 1 : 0;
+}
 
 #define OXSHMEM_FOR_QUEUE_PAIRS(order)                                                             \
   template <class Scope>                                                                           \
@@ -65,7 +89,7 @@ OXSHMEM_INLINE u32 index_of(int qp) { return qp > default_queue_pair && qp != al
     bool all = !ctx.remote_ || !qps || count == all_queue_pairs;                                   \
     for (int i = 0; !all && i < count; ++i) all = qps[i] == all_queue_pairs;                       \
     if (all) return order##_all(ctx, scope);                                                       \
-    for (int i = 0; i < count; ++i) order(ctx.context(index_of(qps[i])), scope);                   \
+    for (int i = 0; i < count; ++i) order(ctx.context(index_of(qps[i], ctx.n_pes())), scope);      \
   }
 OXSHMEM_FOR_QUEUE_PAIRS(fence)
 OXSHMEM_FOR_QUEUE_PAIRS(quiet)

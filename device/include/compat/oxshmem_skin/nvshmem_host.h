@@ -5,8 +5,11 @@
 /* Programs count on getting these from NVSHMEM's header. */
 #include <assert.h>
 #include <errno.h>
-#ifndef OXSHMEM_ON_HIP_
+#ifdef OXSHMEM_ON_HIP_
+#define OXSHMEM_NV_SET_DEVICE_ hipSetDevice
+#else
 #include <cuda.h>
+#define OXSHMEM_NV_SET_DEVICE_ cudaSetDevice
 #endif
 
 #include "../../../include/shmemx_launch.h"
@@ -20,6 +23,11 @@ static inline void oxshmem_nv_init_(unsigned flags, const nvshmemx_init_attr_t *
         fprintf(stderr, "oxshmem: %s: flags ask for a communicator or a unique id, and attr has none\n", call->name_);
         exit(1);
     }
+    if (attr && attr->args.version == OXSHMEM_NV_ARGS_VERSION_ && attr->args.cuda_device_id != -1 &&
+        OXSHMEM_NV_SET_DEVICE_(attr->args.cuda_device_id)) {
+        fprintf(stderr, "oxshmem: %s: cuda_device_id is %d, which is no usable GPU\n", call->name_, attr->args.cuda_device_id);
+        exit(1);
+    }
     shmemx_entry_read_variables_of("NVSHMEM", call);
     if (oxshmem_start_(comm, by->id, by->myrank, by->nranks, call)) exit(1);
     if (!shmemx_entry_team_of(OXSHMEM_NODE_TEAM_, call)) {
@@ -29,7 +37,14 @@ static inline void oxshmem_nv_init_(unsigned flags, const nvshmemx_init_attr_t *
         shmemx_entry_team_number(SHMEM_TEAM_SHARED, OXSHMEM_NODE_TEAM_, call);
         shmemx_entry_team_number(same_rank, OXSHMEM_SAME_RANK_TEAM_, call);
     }
-    shmemx_entry_gpu_open(SHMEMX_GPU_IF_CHOSEN, call);
+    shmemx_entry_gpu_open(SHMEMX_GPU_IF_CHOSEN | SHMEMX_GPU_SYNC_MEMOPS, call);
+}
+
+/* NVSHMEM counts as bootstrapped for good once it has started. */
+static inline int oxshmem_nv_status_(oxshmem_call_t_ call) {
+    int users = shmemx_entry_gpu_users(call);
+    if (users) return users > 1 ? NVSHMEM_STATUS_FULL_MPG : NVSHMEM_STATUS_IS_INITIALIZED;
+    return shmemx_entry_was_initialized(call) ? NVSHMEM_STATUS_IS_BOOTSTRAPPED : NVSHMEM_STATUS_NOT_INITIALIZED;
 }
 
 static inline int nvshmemx_set_attr_uniqueid_args(int rank, int nranks, const nvshmemx_uniqueid_t *id,
@@ -87,13 +102,15 @@ static inline void oxshmem_nv_get_config_(int team, nvshmem_team_config_t *confi
         config->num_contexts = ours.num_contexts;
 }
 
-/* Any number names a context, so there is nothing to set up. The caller frees the array. */
-static inline int nvshmemx_qp_create(int count, nvshmemx_qp_handle_t **qps) {
+/* Any number names a context, so there is nothing to set up. As in NVSHMEM, the handles lie as far apart as there
+   are PEs. The caller frees the array. */
+static inline int oxshmem_nv_qp_create_(int count, nvshmemx_qp_handle_t **qps, oxshmem_call_t_ call) {
     static unsigned made;
+    unsigned pes = shmemx_entry_n_pes(call);
     if (count <= 0 || !qps) return NVSHMEMX_ERROR_INVALID_VALUE;
     if (!(*qps = (nvshmemx_qp_handle_t *)calloc(count, sizeof **qps))) return NVSHMEMX_ERROR_OUT_OF_MEMORY;
     for (int i = 0; i < count; ++i)
-        (*qps)[i] = NVSHMEMX_QP_DEFAULT + 1 + __atomic_fetch_add(&made, 1, __ATOMIC_RELAXED) % (1 << 30);
+        (*qps)[i] = NVSHMEMX_QP_DEFAULT + 1 + __atomic_fetch_add(&made, 1, __ATOMIC_RELAXED) % ((1 << 30) / pes) * pes;
     return NVSHMEMX_SUCCESS;
 }
 
