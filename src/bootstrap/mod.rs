@@ -28,7 +28,7 @@ pub use node::Node;
 pub use placement::Placement;
 use placement::check_place;
 use tcp::Meeting;
-pub use tcp::UniqueId;
+pub use tcp::{UniqueId, interface_address};
 pub(crate) use token::{hash, random_token};
 
 /// Finds the other PEs.

@@ -31,7 +31,7 @@ use gpu::RawGpu;
 pub use wait::Caller;
 pub(crate) use wait::Origin;
 
-use crate::bootstrap::{Node, Placement};
+use crate::bootstrap::{Node, Placement, interface_address};
 use crate::monitor::{Leaving, LeavingGuard, Monitor, MonitorThread};
 
 /// Polls, of some 30 ns each, before a wait first gives up its core.
@@ -100,7 +100,10 @@ impl Endpoint {
         let failed = |error: &Error| monitor.fail(Some(&failure_message(me, error)));
         let mut to_monitors =
             network.as_deref().map(Network::open_control).transpose().inspect_err(failed)?;
-        let doorbell = network.as_deref().map(|network| NetworkDoorbell::open(network));
+        let doorbell = network.as_deref().map(|network| {
+            let only = settings.interface.as_deref().map(interface_address).transpose()?;
+            NetworkDoorbell::open(network, only)
+        });
         let doorbell = doorbell.transpose().inspect_err(failed)?;
         // A network that notices deaths does so while the transport starts, too.
         monitor.connect(to_monitors.take_if(|control| !control.watchers().is_empty()));

@@ -361,12 +361,8 @@ impl Outbound {
         let header =
             MessageHeader { kind, context: self.context, fetched, position: self.position };
         batch[..UNIT].copy_from_slice(&header.encode());
-        transports.send(self.pe, batch)?;
-        if let Some(ringer) = &mut transports.ringer {
-            let is_urgent = self.user_data_until > self.acknowledged || fetched > 0;
-            ringer.requested(self.pe, Request { is_urgent, wants_reply, is_bulk });
-        }
-        Ok(())
+        let is_urgent = self.user_data_until > self.acknowledged || fetched > 0;
+        transports.send_request(self.pe, batch, Request { is_urgent, wants_reply, is_bulk })
     }
 
     /// Makes sure that a reply will raise `acknowledged` to `value`, by an empty request if need

@@ -24,6 +24,9 @@ const POLL_FOR_RMA: Duration = Duration::from_millis(1);
 /// of their progress.
 const POLL_DURING_TRANSFER: Duration = Duration::from_millis(5);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+/// The first sleep after work grows to this while no request comes without a ring. A timer that
+/// fires in vain interrupts the program, often just as that answers.
+const LONGEST_FIRST_SLEEP: Duration = Duration::from_micros(400);
 /// The longest sleep while something may need the thread that cannot ring.
 pub const LONGEST_UNRUNG_SLEEP: Duration = Duration::from_micros(1500);
 /// The longest sleep otherwise, which bounds the cost of a ring that is lost.
@@ -70,6 +73,7 @@ pub struct Schedule {
     hold: Duration,
     /// How long it sleeps while the program polls.
     nap: Duration,
+    first_sleep: Duration,
 }
 
 impl Schedule {
@@ -85,6 +89,7 @@ impl Schedule {
             flush_at: None,
             hold: SHORTEST_HOLD,
             nap: SHORTEST_SLEEP,
+            first_sleep: SHORTEST_SLEEP,
         }
     }
 
@@ -129,6 +134,12 @@ impl Schedule {
         }
         self.note_batches(plan, progress.held_batches, now);
         if progress.served {
+            if self.served == 0 && !plan.spins {
+                self.first_sleep = match ring {
+                    Some(_) => (self.first_sleep + self.first_sleep / 4).min(LONGEST_FIRST_SLEEP),
+                    None => SHORTEST_SLEEP,
+                };
+            }
             self.served += 1;
             self.spin_until = if self.skips_left == 0 { now + SPIN_AFTER_WORK } else { now };
         } else if ring == Some(Ring::Message) && !progress.exchanged {
@@ -196,7 +207,9 @@ impl Schedule {
             Some(Activity::Likely) => {
                 ((idle_for / 1000).max(2 * SHORTEST_SLEEP), LONGEST_UNRUNG_SLEEP)
             }
-            None if is_reachable && !self.progress.busy => (idle_for, LONGEST_SLEEP),
+            None if is_reachable && !self.progress.busy => {
+                (idle_for.max(self.first_sleep), LONGEST_SLEEP)
+            }
             _ => (idle_for / 4, LONGEST_UNRUNG_SLEEP),
         };
         sleep.clamp(SHORTEST_SLEEP, longest)
@@ -310,6 +323,17 @@ mod tests {
         };
         assert_eq!(Vec::from_iter((0..200).filter(|_| spins(2))), [0, 2, 6, 14, 30, 62, 126, 190]);
         assert_eq!((0..200).filter(|_| spins(WORTHWHILE)).count(), 200 - 54);
+    }
+
+    #[test]
+    fn its_timer_is_short_only_while_requests_come_without_a_ring() {
+        let mut thread = Thread::new();
+        let mut sleep_after_request = |ring| {
+            thread.poll(ring, Progress { served: true, ..thread.idle });
+            thread.sleep().1
+        };
+        let sleeps = [Some(Ring::Message); 20].map(&mut sleep_after_request);
+        assert_eq!((sleeps[19], sleep_after_request(None)), (LONGEST_FIRST_SLEEP, SHORTEST_SLEEP));
     }
 
     #[test]

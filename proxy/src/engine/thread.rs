@@ -26,6 +26,8 @@ const ONE_SEND: Duration = Duration::from_micros(20);
 const LOCK_HANDOVER: Duration = Duration::from_micros(10);
 /// Linux would add 50 µs to each sleep, which is longer than the shortest.
 const TIMER_SLACK_NANOS: u64 = 2000;
+/// The shortest time slice that Linux grants.
+const TIME_SLICE_NANOS: u64 = 100_000;
 
 thread_local!(static IS_PROXY_THREAD: Cell<bool> = const { Cell::new(false) });
 
@@ -42,6 +44,7 @@ pub fn run(shared: &SharedEngine, doorbell: &Doorbell) {
     shared.thread_id.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, Relaxed);
     oxshmem_core::signals::block_in_this_thread();
     let _ = rustix::thread::set_current_timer_slack(NonZero::new(TIMER_SLACK_NANOS));
+    ask_for_short_time_slices();
     let mut thread = Thread::new(shared, doorbell);
     let serve = || {
         while !shared.stop.load(Acquire) {
@@ -50,6 +53,20 @@ pub fn run(shared: &SharedEngine, doorbell: &Doorbell) {
     };
     if catch_unwind(AssertUnwindSafe(serve)).is_err() {
         shared.fail(error!(Transport, "the proxy thread panicked"));
+    }
+}
+
+/// Since Linux 6.12, a thread with a shorter slice than the one that runs takes the core as it wakes.
+/// Older kernels ignore the length.
+fn ask_for_short_time_slices() {
+    const SIZE: usize = size_of::<libc::sched_attr>();
+    // SAFETY: the structure is all integers, and both calls get its size or find it there.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, SIZE, 0) == 0 {
+            attributes.sched_runtime = TIME_SLICE_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
     }
 }
 

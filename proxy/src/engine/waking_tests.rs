@@ -73,7 +73,7 @@ pub fn without_thread(me: usize, mailboxes: [usize; 2]) -> (Proxy, usize) {
 
 fn start(rank: Rank<'_>, mailboxes: [usize; 2]) -> (Proxy, usize) {
     let (proxy, heap) = without_thread(rank.0, mailboxes);
-    proxy.activate(Some(NetworkDoorbell::open(&rank).unwrap())).unwrap();
+    proxy.activate(Some(NetworkDoorbell::open(&rank, None).unwrap())).unwrap();
     (proxy, heap)
 }
 

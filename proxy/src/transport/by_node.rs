@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use oxshmem_core::{Result, error};
 
-use super::doorbell::Ringer;
+use super::doorbell::{Request, Ringer};
 use super::traits::{Buffers, Transport};
 use crate::host_memory;
 use crate::protocol::wire::MessageHeader;
@@ -58,6 +58,15 @@ impl Transports {
         let (transport, spare) = self.to(pe)?;
         host_memory::fence(Release);
         transport.send(pe, message, spare)
+    }
+
+    /// Sends a request, and wakes its target if need be. The ring goes first, since waking takes
+    /// longer than sending.
+    pub fn send_request(&mut self, pe: usize, message: Vec<u8>, request: Request) -> Result<()> {
+        let rung = self.ringer.as_mut().and_then(|ringer| ringer.requesting(pe, request));
+        self.send(pe, message)?;
+        self.ringer.iter().zip(rung).for_each(|(ringer, rung)| ringer.sent(pe, rung));
+        Ok(())
     }
 
     /// Replaces `message` with the next from this node, if `from_node`, or else from the network.

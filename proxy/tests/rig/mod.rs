@@ -133,7 +133,8 @@ impl Pe {
             eprintln!("fatal: {error}");
             std::process::exit(1)
         });
-        let doorbell = network.as_deref().map(|network| NetworkDoorbell::open(network).unwrap());
+        let doorbell =
+            network.as_deref().map(|network| NetworkDoorbell::open(network, None).unwrap());
         let network = network.map(|network| oxshmem_proxy::connect(network).unwrap());
         let config = Config {
             me,

@@ -24,3 +24,4 @@ mod tree;
 pub use id::UniqueId;
 pub use joining::join;
 pub use meeting::{FirstHost, Meeting, loopback};
+pub use socket::interface_address;

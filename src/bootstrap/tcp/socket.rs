@@ -43,20 +43,10 @@ impl Scope {
 
     /// One address of `interface`; or with none, all that another host may reach, IPv4 first.
     pub fn of(interface: Option<&str>) -> Result<Self> {
-        let mut all = if_addrs::get_if_addrs()
-            .map_err(|why| error!(System, "cannot list this host's addresses: {why}"))?;
-        all.sort_by_key(|each| each.ip().is_ipv6());
         if let Some(name) = interface {
-            let found = all.iter().find(|each| each.name == name);
-            return found.map(|each| Self::only(each.ip())).ok_or_else(|| {
-                let names: std::collections::BTreeSet<_> =
-                    all.iter().map(|each| &each.name).collect();
-                error!(
-                    Setting,
-                    "OXSHMEM_INTERFACE={name:?}: the interfaces with an address are {names:?}"
-                )
-            });
+            return interface_address(name).map(Self::only);
         }
+        let all = interfaces()?;
         let outward = all.iter().filter(|each| each.is_oper_up() && !each.is_loopback());
         let ips: Vec<_> = outward.map(|each| each.ip()).take(MOST_ADDRESSES).collect();
         Ok(match ips.last() {
@@ -80,6 +70,23 @@ impl Scope {
         let address = Address { ips: self.ips.clone(), port: socket.local_addr()?.port() };
         Ok(Listener { socket, address })
     }
+}
+
+/// This host's addresses, IPv4 first.
+fn interfaces() -> Result<Vec<if_addrs::Interface>> {
+    let mut all = if_addrs::get_if_addrs()
+        .map_err(|why| error!(System, "cannot list this host's addresses: {why}"))?;
+    all.sort_by_key(|each| each.ip().is_ipv6());
+    Ok(all)
+}
+
+/// The first address of the interface that `OXSHMEM_INTERFACE` names.
+pub fn interface_address(name: &str) -> Result<IpAddr> {
+    let all = interfaces()?;
+    all.iter().find(|each| each.name == name).map(|each| each.ip()).ok_or_else(|| {
+        let names: std::collections::BTreeSet<_> = all.iter().map(|each| &each.name).collect();
+        error!(Setting, "OXSHMEM_INTERFACE={name:?}: the interfaces with an address are {names:?}")
+    })
 }
 
 /// A socket that listens.

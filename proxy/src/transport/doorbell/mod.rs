@@ -43,6 +43,8 @@ pub enum ThreadState {
 
 /// The program counts as polling once its own polls have found so many requests in a row.
 const FOUND_IN_A_ROW: u8 = 3;
+/// If a message leaves this long after its ring, the target may have gone back to sleep.
+const SLOW_SEND: Duration = Duration::from_micros(40);
 
 /// One PE's sockets, on which its proxy thread sleeps and from which it rings others.
 pub struct Doorbell {
@@ -125,9 +127,18 @@ impl Ringer {
                 && self.found_by_program >= FOUND_IN_A_ROW
     }
 
-    /// A request has just been sent to `pe`.
-    pub fn requested(&mut self, pe: usize, request: Request) {
-        if self.policy.requested(pe, request, Instant::now()) {
+    /// A request is about to be sent to `pe`. Gives when it rang, if it did.
+    pub fn requesting(&mut self, pe: usize, request: Request) -> Option<Instant> {
+        let now = Instant::now();
+        self.policy.requested(pe, request, now).then(|| {
+            self.doorbell.ring(pe, Ring::Message);
+            now
+        })
+    }
+
+    /// The request for which `pe` was `rung` has been sent.
+    pub fn sent(&self, pe: usize, rung: Instant) {
+        if rung.elapsed() > SLOW_SEND {
             self.doorbell.ring(pe, Ring::Message);
         }
     }

@@ -52,20 +52,21 @@ fn allgather<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<Vec<T>> {
 
 impl NetworkDoorbell {
     /// Collective. Among the PEs of one network namespace it uses loopback, and if all share one
-    /// it listens nowhere else.
-    pub fn open(bootstrap: &dyn Bootstrap) -> Result<Self> {
+    /// it listens nowhere else. Given `only`, it listens at that address alone.
+    pub fn open(bootstrap: &dyn Bootstrap, only: Option<IpAddr>) -> Result<Self> {
         let mut host = DefaultHasher::new();
         std::fs::read("/proc/sys/kernel/random/boot_id").ok().hash(&mut host);
         std::fs::read_link("/proc/self/ns/net").ok().hash(&mut host);
         let (me, hosts) = (bootstrap.rank(), allgather(bootstrap, host.finish())?);
         let is_alone = hosts.iter().all(|host| *host == hosts[me]);
-        let own = if is_alone { Vec::new() } else { host_addresses() };
-        let (loopback, any): (IpAddr, IpAddr) = match own.first() {
-            Some(IpAddr::V6(_)) => (Ipv6Addr::LOCALHOST.into(), Ipv6Addr::UNSPECIFIED.into()),
+        let own = if is_alone || only.is_some() { Vec::from_iter(only) } else { host_addresses() };
+        let (local, any): (IpAddr, IpAddr) = match (only, own.first()) {
+            (Some(only), _) => (only, only),
+            (_, Some(IpAddr::V6(_))) => (Ipv6Addr::LOCALHOST.into(), Ipv6Addr::UNSPECIFIED.into()),
             _ => (Ipv4Addr::LOCALHOST.into(), Ipv4Addr::UNSPECIFIED.into()),
         };
         let cookie = random_word()?;
-        let bound = bind(if is_alone { loopback } else { any }, cookie);
+        let bound = bind(if is_alone { local } else { any }, cookie);
         // The others go on even if this PE is about to fail, rather than wait for it here.
         let port = bound.as_ref().map_or(0, |(_, port)| u64::from(*port));
         let mut offer = Offer { cookie, port, ..Offer::zeroed() };
@@ -76,7 +77,7 @@ impl NetworkDoorbell {
 
         let peer = |(offer, host): (&Offer, &u64)| {
             let offered = offer.addresses.map(|bytes| Ipv6Addr::from(bytes).to_canonical());
-            let ip = if *host == hosts[me] { loopback } else { nearest(&offered, &own)? };
+            let ip = if *host == hosts[me] { local } else { nearest(&offered, &own)? };
             Some((SocketAddr::new(ip, offer.port as u16), offer.cookie))
         };
         let peers = offers.iter().zip(&hosts).map(peer).collect();
