@@ -6,13 +6,17 @@ use std::ptr::null_mut;
 
 use mpi::ffi::*;
 
-use crate::work::{BULK_BYTES, MEDIUM_BYTES, WORDS, gigabytes_per_second, report, scatter, time};
+use crate::waking;
+use crate::work::{BULK_BYTES, MEDIUM_BYTES, WORDS};
+use crate::work::{after_pauses, gigabytes_per_second, micros, quantile, report, scatter, time};
 
 const ANSWER: c_int = 0;
 const STOP: c_int = 1;
 /// The tags of a packed message, which holds pairs of a word's index and a value to store or to add.
 const PUTS: c_int = 2;
 const ADDS: c_int = 3;
+/// Asks for the port of a UDP echo.
+const ECHO: c_int = 4;
 const SIZES: [(&str, usize); 2] = [("64 KiB", MEDIUM_BYTES), ("4 MiB", BULK_BYTES)];
 
 pub fn run() {
@@ -52,12 +56,18 @@ pub fn run() {
                         adds += pairs.len();
                         pairs.for_each(|(at, value)| sums[at] += value);
                     }
+                    ECHO => waking::echo(|port| _ = send(&[port.into()], ANSWER)),
                     _ => break,
                 }
             }
         } else {
+            send(&[], ECHO);
+            receive(&mut inbox);
+            waking::measure(inbox[0] as u16);
             let mut ask = |len: usize| _ = (send(&source[..len / 8], ANSWER), receive(&mut inbox));
             report("MPI round trip", time(|| ask(8)));
+            let mut times = after_pauses(|| micros(|| ask(8)));
+            report("MPI round trip after a pause", quantile(&mut times, 0.5));
             // As with ours, a pass ends when the target has applied all of it.
             for (name, tag) in [("puts", PUTS), ("adds", ADDS)] {
                 let rate = |batch: usize| {

@@ -7,6 +7,7 @@
 mod bare;
 mod ours;
 mod round_trips;
+mod waking;
 mod work;
 
 fn main() -> oxshmem::Result<()> {

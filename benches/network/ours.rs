@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use oxshmem::{Array, Atomic, Atomics, Ctx, Result, World};
 
 use crate::work::{BULK_BYTES, MEDIUM_BYTES, WORDS};
-use crate::work::{gigabytes_per_second, micros, quantile, report, scatter, time};
+use crate::work::{after_pauses, gigabytes_per_second, micros, quantile, report, scatter, time};
 
 const IDLE: Duration = Duration::from_millis(400);
 
@@ -118,13 +118,8 @@ impl Bench<'_> {
                 }
                 continue;
             }
-            // Each request finds the proxy in its longest sleep, at another point of it.
             let mut count = self.ctx.atomic_fetch(&self.word, 1)?;
-            let sample = |step: u64| {
-                std::thread::sleep(Duration::from_micros(5000 + step * 37 % 1000));
-                self.fetch_add(&mut count)
-            };
-            let mut times: Vec<_> = (0..120).map(sample).collect();
+            let mut times = after_pauses(|| self.fetch_add(&mut count));
             for (label, fraction) in [("median", 0.5), ("99th percentile", 0.99)] {
                 report(
                     &format!("fetch-add on a {name} target, {label}"),

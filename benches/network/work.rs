@@ -28,6 +28,12 @@ pub fn time(mut work: impl FnMut()) -> f64 {
     quantile(&mut times, 0.5)
 }
 
+/// Results of `sample`, each after a pause in which the other side falls asleep and caches go cold.
+pub fn after_pauses(mut sample: impl FnMut() -> f64) -> Vec<f64> {
+    let pause = |step: u64| std::thread::sleep(Duration::from_micros(5000 + step * 37 % 1000));
+    (0..120).map(pause).map(|()| sample()).collect()
+}
+
 pub fn report(name: &str, value: f64) {
     println!("{name}\t{value}");
 }

@@ -5,6 +5,12 @@ use crate::jobs::Figures;
 use crate::row::Row;
 
 const ROUND_TRIP: &[&str] = &["MPI round trip", "libfabric round trip"];
+const WAKING: &[&str] = &[
+    "MPI round trip",
+    "libfabric round trip",
+    "MPI round trip after a pause",
+    "UDP echo by a sleeping thread",
+];
 
 /// Our figure, its unit, and the figures to put beside it. A transport has only some of those.
 const CASES: &[(&str, &str, &[&str])] = &[
@@ -26,9 +32,9 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ),
     ("get 4 MiB", "GB/s", &["MPI_Send 4 MiB", "fi_read 4 MiB"]),
     ("fetch-add beside another context's bulk puts, mean", "µs", &[]),
-    ("fetch-add on a sleeping target, median", "µs", ROUND_TRIP),
+    ("fetch-add on a sleeping target, median", "µs", WAKING),
     ("fetch-add on a sleeping target, 99th percentile", "µs", &[]),
-    ("fetch-add on a computing target, median", "µs", ROUND_TRIP),
+    ("fetch-add on a computing target, median", "µs", WAKING),
     ("fetch-add on a computing target, 99th percentile", "µs", &[]),
     ("an idle PE", "% of a core", &[]),
 ];
