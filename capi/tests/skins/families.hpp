@@ -91,12 +91,19 @@ template <class T> ANYWHERE void verify(const Test &t, const int *wanted, uint64
     }
 }
 
+// A GPU's compiler takes far longer over one large function than over many small ones.
+#ifdef OXSHMEM_EMULATED
+#define APART(...) __VA_ARGS__
+#else
+#define APART(...) [&]() __attribute__((noinline)) { __VA_ARGS__; }()
+#endif
+
 // Makes `call`, after which the first `count` elements `i` of `dest` are `expected`, and the rest untouched.
 #define SIGNALLED(T, call, count, expected, signalled) do { \
     [[maybe_unused]] T *dest = (T *)t.heap->dest, *source = (T *)t.heap->source; \
     [[maybe_unused]] uint64_t *word = &t.heap->signal; \
     prepare<T>(t); \
-    if (rank() < t.callers) call; \
+    if (rank() < t.callers) APART(call); \
     int wanted[SLOTS]; \
     for (int i = 0; i < SLOTS; ++i) wanted[i] = i < (count) ? (expected) : OLD; \
     verify<T>(t, wanted, signalled, #call); \

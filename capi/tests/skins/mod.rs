@@ -227,6 +227,8 @@ fn every_family_of_both_works_on_card() {
         );
         nvcc.args([
             "-arch=native",
+            "--split-compile=0",
+            "--Ofast-compile=min",
             "-x",
             "cu",
             &source(&format!("{name}.cpp")),
