@@ -104,9 +104,11 @@ const SETS: &[(&str, &str)] = &[
     ("sync", "short+ushort+amo"),
     ("bitwise", "uchar+ushort+int8+int16+uint8+uint16+bitwise_amo+size"),
     ("rma", "real+char+schar+short+old+bitwise+ptrdiff"),
-    ("basic_sync", "short+ushort+old+uint+ulong+ulonglong+uint64"),
+    ("bytes", "char+schar+uchar+int8+uint8"),
+    ("floats", "half+bfloat16+float+double"),
+    ("integers", "char+schar+short+old+bitwise+ptrdiff"),
     ("basic", "float+double+char+schar+uchar+short+ushort+old+uint+ulong+ulonglong"),
-    ("gpu", "half+bfloat16+float+double+char+schar+short+old+bitwise+ptrdiff"),
+    ("gpu", "floats+integers"),
     ("sized", "8+16+32+64+128"),
 ];
 

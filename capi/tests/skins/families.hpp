@@ -15,6 +15,9 @@
 #define cudaStreamSynchronize hipStreamSynchronize
 #endif
 
+using Half = oxshmem_half_;
+using Bfloat = oxshmem_bfloat16_;
+
 #define ANYWHERE static __host__ __device__ __attribute__((noinline))
 
 // A call moves N elements. Those of `dest` start as OLD, and the signal as 1.
@@ -152,23 +155,23 @@ template <class T> ANYWHERE void verify(const Test &t, const int *wanted, uint64
 // OLD, OLD and 9, so each wait ends only by the new value, and only if it obeys `skip` and `values`.
 #define AWAITS(T, type, call) CHECKED(T, ({ \
     [[maybe_unused]] int skip[] = {1, 0, 0}, last[] = {1, 1, 0}; \
-    [[maybe_unused]] T values[] = {OLD, 9, 9}, now[] = {OLD, OLD, 9}; \
+    [[maybe_unused]] T old = float(OLD), nine = 9.f, values[] = {old, nine, nine}, now[] = {old, old, nine}; \
     [[maybe_unused]] size_t found[3] = {}; \
-    API(type##_p)(dest + 2, 9, t.right), API(quiet)(); \
+    API(type##_p)(dest + 2, nine, t.right), API(quiet)(); \
     call; \
-    assert(API(type##_g)(dest + 2, t.me) == 9); \
+    assert(float(API(type##_g)(dest + 2, t.me)) == 9); \
 }), 3, i == 2 ? 9 : OLD)
 
 #define WAITS(F, T, type) \
-    AWAITS(T, type, F(type##_wait_until, dest + 2, CONSTANT(CMP_GT), OLD)); \
-    AWAITS(T, type, while (!F(type##_test, dest + 2, CONSTANT(CMP_GE), 9))); \
-    GIVES(T, F(type##_test, dest, CONSTANT(CMP_LT), OLD), 0, 0, 0); \
-    GIVES(T, F(type##_test, dest, CONSTANT(CMP_LE), OLD) && F(type##_test, dest, CONSTANT(CMP_LE), 9), 1, 0, 0); \
-    AWAITS(T, type, F(type##_wait_until_all, dest, 3, last, CONSTANT(CMP_NE), OLD)); \
+    AWAITS(T, type, F(type##_wait_until, dest + 2, CONSTANT(CMP_GT), old)); \
+    AWAITS(T, type, while (!F(type##_test, dest + 2, CONSTANT(CMP_GE), nine))); \
+    GIVES(T, F(type##_test, dest, CONSTANT(CMP_LT), T(float(OLD))), 0, 0, 0); \
+    GIVES(T, F(type##_test, dest, CONSTANT(CMP_LE), T(float(OLD))) && F(type##_test, dest, CONSTANT(CMP_LE), T(9.f)), 1, 0, 0); \
+    AWAITS(T, type, F(type##_wait_until_all, dest, 3, last, CONSTANT(CMP_NE), old)); \
     AWAITS(T, type, F(type##_wait_until_all_vector, dest, 3, nullptr, CONSTANT(CMP_EQ), now)); \
-    AWAITS(T, type, assert(F(type##_wait_until_any, dest, 3, nullptr, CONSTANT(CMP_EQ), 9) == 2)); \
+    AWAITS(T, type, assert(F(type##_wait_until_any, dest, 3, nullptr, CONSTANT(CMP_EQ), nine) == 2)); \
     AWAITS(T, type, assert(F(type##_wait_until_any_vector, dest, 3, skip, CONSTANT(CMP_EQ), values) == 2)); \
-    AWAITS(T, type, assert(F(type##_wait_until_some, dest, 3, found, nullptr, CONSTANT(CMP_EQ), 9) == 1 && *found == 2)); \
+    AWAITS(T, type, assert(F(type##_wait_until_some, dest, 3, found, nullptr, CONSTANT(CMP_EQ), nine) == 1 && *found == 2)); \
     AWAITS(T, type, assert(F(type##_wait_until_some_vector, dest, 3, found, skip, CONSTANT(CMP_EQ), values) == 1 && *found == 2));
 
 // After `call`, this PE must see what its left neighbour stored before it.

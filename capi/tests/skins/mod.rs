@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use oxshmem_gpu_tests::Card;
 use oxshmem_harness::{Launch, Outcome};
@@ -46,7 +47,11 @@ static NVSHMEM: LazyLock<PathBuf> =
     LazyLock::new(|| build("nvshmem", &["-lnvshmem_host", "-lnvshmem_device"]));
 
 fn run(launch: Launch, program: &Path, args: &[&str]) -> Outcome {
-    Card::Mock(32).prepare(launch, &[]).on_cuda_mock().start(program, args).finish()
+    Card::Mock(32)
+        .prepare(launch.timeout(Duration::from_secs(300)), &[])
+        .on_cuda_mock()
+        .start(program, args)
+        .finish()
 }
 
 #[track_caller]

@@ -10,9 +10,6 @@ struct Extra {
 };
 #include "families.hpp"
 
-using Half = oxshmem_half_;
-using Bfloat = oxshmem_bfloat16_;
-
 #define PLAIN(name, ...) nvshmem_##name(__VA_ARGS__)
 #define X(name, ...) nvshmemx_##name(__VA_ARGS__)
 #define WARP(name, ...) nvshmemx_##name##_warp(__VA_ARGS__)

@@ -28,7 +28,7 @@ ANYWHERE void on_host_and_thread(Test t, rocshmem_team_t team) {
     assert(rocshmem_team_translate_pe(team, 0, rocshmem::ROCSHMEM_TEAM_WORLD) == PES - 1);
     assert(rocshmem_team_n_pes(ROCSHMEM_TEAM_SHARED) > 0 && rocshmem_ptr(t.heap, t.me) == t.heap);
     TRANSFERS(PLAIN, TYPED, double, double) TRANSFERS(PLAIN, UNTYPED, char, mem)
-    ELEMENTS(PLAIN, float, float) ELEMENTS(PLAIN, int8_t, schar)
+    ELEMENTS(PLAIN, Bfloat, bfloat16) ELEMENTS(PLAIN, int8_t, schar)
     ATOMICS(PLAIN, int32_t, int32) EXCHANGES(PLAIN, double, double)
     WAITS(PLAIN, long, long)
     MEETS(rocshmem_fence(), rocshmem_barrier_all());
@@ -70,6 +70,10 @@ struct Point {
     TILE_REDUCTION(F, sum, a + b + c) TILE_REDUCTION(F, min, LEAST) TILE_REDUCTION(F, max, MOST) \
 }
 
+#define SIGNAL_OPS(F) \
+    SIGNALLED(int, F(signal_set, word, 7, t.to), 0, 0, 7); \
+    SIGNALLED(int, F(signal_add, word, 7, t.to), 0, 0, 8);
+
 #define COLLECTIVES(F) BROADCAST(F, TYPED, int, int) FCOLLECT(F, UNTYPED, char, mem) ALLTOALL(F, TYPED, int, int) FOLDS(F)
 
 // The names of rocSHMEM 2.
@@ -90,7 +94,8 @@ __global__ __launch_bounds__(128) void on_the_default_context(Job *job) {
     Test t = test_on(job);
     rocshmem_team_t team = job->team;
     on_host_and_thread(t, team);
-    SIGNALS(PLAIN, TYPED, float, float) WAITS(PLAIN, float, float) TILES(PLAIN)
+    SIGNALS(PLAIN, TYPED, float, float) WAITS(PLAIN, Half, half) TILES(PLAIN) SIGNAL_OPS(PLAIN)
+    SIGNALLED(int, (PLAIN(signal_add, word, 7, t.to), assert(PLAIN(signal_wait_until, word, ROCSHMEM_CMP_NE, 1) == 8)), 0, 0, 8);
     GIVES(int, rocshmem_signal_fetch(word), 1, 0, 0);
     MEETS((void)0, rocshmem_barrier());
     t.callers = warpSize;
@@ -133,7 +138,7 @@ __global__ __launch_bounds__(128) void on_a_blocks_context(Job *job) {
     assert(rocshmem_ctx_my_pe(ctx) == reversed(t.me) && rocshmem_ctx_n_pes(ctx) == PES);
     t.extra.ctx = ctx, t.to = reversed(t.right);
     on_a_context(t);
-    ON_A_TEAMS_CONTEXT(CTX)
+    ON_A_TEAMS_CONTEXT(CTX) SIGNAL_OPS(CTX)
     CHECKED(int, (CTX(int_p, dest, 1, t.to), CTX(fence, t.to), CTX(int_p, dest, 2, t.to), CTX(pe_quiet, &t.to, 1),
                   rocshmem_ctx_threadfence_system(ctx)), 1, 2);
     t.callers = warpSize;

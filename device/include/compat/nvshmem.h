@@ -5,28 +5,6 @@
 
 #include "oxshmem_skin/base.h"
 
-#ifdef OXSHMEM_ON_HIP_
-#include <hip/hip_fp16.h>
-#if __has_include(<hip/hip_bf16.h>)
-#include <hip/hip_bf16.h>
-typedef __hip_bfloat16 oxshmem_bfloat16_;
-#else
-#include <hip/hip_bfloat16.h>
-typedef hip_bfloat16 oxshmem_bfloat16_;
-#endif
-typedef __half oxshmem_half_;
-#else
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#ifdef __cplusplus
-typedef __nv_bfloat16 oxshmem_bfloat16_;
-typedef __half oxshmem_half_;
-#else
-typedef __nv_bfloat16_raw oxshmem_bfloat16_, __nv_bfloat16;
-typedef __half_raw oxshmem_half_, half;
-#endif
-#endif
-
 #define NVSHMEM_MAJOR_VERSION 1
 #define NVSHMEM_MINOR_VERSION 3
 #define NVSHMEM_VENDOR_MAJOR_VERSION 3

@@ -38,6 +38,29 @@ typedef unsigned long uint64_t;
 typedef long ptrdiff_t;
 #endif
 
+#ifdef OXSHMEM_ON_HIP_
+#include <hip/hip_fp16.h>
+/* That of ROCm 5 defines its functions in every file that includes it. */
+#if HIP_VERSION_MAJOR >= 6
+#include <hip/hip_bf16.h>
+typedef __hip_bfloat16 oxshmem_bfloat16_;
+#else
+#include <hip/hip_bfloat16.h>
+typedef hip_bfloat16 oxshmem_bfloat16_;
+#endif
+typedef __half oxshmem_half_;
+#else
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#ifdef __cplusplus
+typedef __nv_bfloat16 oxshmem_bfloat16_;
+typedef __half oxshmem_half_;
+#else
+typedef __nv_bfloat16_raw oxshmem_bfloat16_, __nv_bfloat16;
+typedef __half_raw oxshmem_half_, half;
+#endif
+#endif
+
 #ifdef OXSHMEM_HAS_KERNELS_
 #include "kernels.hpp"
 /* As templates, the thousands of functions cost little to compile until one is called. They are static
