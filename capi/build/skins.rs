@@ -175,7 +175,9 @@ impl Function<'_> {
         });
         let context = match self.library {
             Rocshmem if self.has_ctx() => ".context(oxshmem_index_(ctx))",
-            Nvshmem if self.variant => ".context(::oxshmem::skin::index_of(qp, ::oxshmem::default_context().n_pes()))",
+            Nvshmem if self.variant => {
+                ".context(::oxshmem::skin::index_of(qp, ::oxshmem::default_context().n_pes()))"
+            }
             _ => "",
         };
         let statement = match self.prototype.result {

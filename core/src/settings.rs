@@ -45,7 +45,7 @@ settings! {
     address: (String, Option<u16>) = "OXSHMEM_ADDRESS", address,
         "HOST or HOST:PORT of PE 0, where the PEs meet without MPI, with OXSHMEM_JOB as their secret. Default: as the launcher says.";
     silence_seconds: Duration = "OXSHMEM_SILENCE_SECONDS", seconds,
-        "Without MPI, end the job when a host has not answered for this long. Default: 5.";
+        "Over libfabric, end the job when a host has not answered for this long. Default: 5.";
     mpi_library: std::path::PathBuf = "OXSHMEM_MPI_LIBRARY", |path: &str| Ok(path.into()),
         "The MPI library to load if the program links none, such as /opt/mpi/lib/libmpi.so. Default: the launcher's.";
     join_seconds: Duration = "OXSHMEM_JOIN_SECONDS", seconds,

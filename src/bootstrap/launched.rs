@@ -9,14 +9,14 @@
 //! | TCP, at the host of rank 0 | the launcher names that, and `OXSHMEM_JOB` is set |
 
 use oxshmem_core::backing::Handle;
-use oxshmem_core::settings::Settings;
+use oxshmem_core::settings::{Settings, Transport};
 use oxshmem_core::{Error, Result, error};
-use oxshmem_proxy::mpi;
+use oxshmem_proxy::{Network, mpi};
 use parking_lot::Mutex;
 
 use super::identity::{Identity, secret, text};
 use super::node::Node;
-use super::placement::{Placed, Placement, check_size};
+use super::placement::{Placed, Placement, check_size, gather, this_host};
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use super::store::Store;
@@ -146,7 +146,34 @@ fn by_mpi(identity: &Identity, settings: &Settings) -> Result<Placed> {
         error.context(format!("this job, started by {launcher}, may have PEs on other nodes"))
     })?;
     identity.check_mpi()?;
-    Placement::networked(network, launcher, settings.pes_per_node)
+    by_communicator(launcher, network, settings)
+}
+
+/// Collective: places the ranks of a communicator. If they have all chosen libfabric, it only passes an id
+/// round, since the TCP tree notices a dead PE or host and MPI does not.
+pub(super) fn by_communicator(
+    launcher: &'static str,
+    network: Box<dyn Network>,
+    settings: &Settings,
+) -> Result<Placed> {
+    let (placement, network) = Placement::networked(network, launcher, settings.pes_per_node)?;
+    let Some(network) = network else { return Ok((placement, None)) };
+    let mine = [u64::from(settings.transport == Some(Transport::Fabric)), this_host().1];
+    let all: Vec<[u64; 2]> = gather(&*network, mine)?;
+    if all.iter().any(|[has_chosen, _]| *has_chosen == 0) {
+        return Ok((placement, Some(network)));
+    }
+    // That also prepares MPI for its finalization across nodes.
+    let mut control = network.open_control()?;
+    while !control.close()? {
+        std::thread::yield_now();
+    }
+    let is_one_host = all.iter().all(|theirs| *theirs == mine);
+    let make = || if is_one_host { UniqueId::on_loopback(settings) } else { UniqueId::new() };
+    let id = UniqueId::shared(placement.me, make, |mine| network.allgather(mine))?;
+    let mut tree = tcp::join(&Meeting::Id(id, None), placement.me, placement.pes(), settings)?;
+    tree.origin = Some(network);
+    Ok((placement, Some(Box::new(tree))))
 }
 
 impl Identity {

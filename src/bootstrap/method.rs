@@ -67,13 +67,6 @@ impl JoinMethod {
         if all.iter().all(|[_, host, ..]| *host == first_host) {
             return Ok(Self::Token { rank, size, token: format!("{high:x} {low:x}") });
         }
-        // Rank 0 takes part even if it has failed, so that the others do not wait for it.
-        let made = (rank == 0).then(UniqueId::new).transpose();
-        let mine = made.iter().flatten().next().map_or([0; UniqueId::BYTES], UniqueId::to_bytes);
-        let first = UniqueId::from_bytes(&gather(&mine)?[..UniqueId::BYTES]);
-        made?;
-        let id = first
-            .map_err(|_| error!(Launch, "PE 0 gave up on starting the job: see its message"))?;
-        Ok(Self::Id { rank, size, id })
+        Ok(Self::Id { rank, size, id: UniqueId::shared(rank, UniqueId::new, gather)? })
     }
 }

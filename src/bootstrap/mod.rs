@@ -31,14 +31,15 @@ use tcp::Meeting;
 pub use tcp::{UniqueId, interface_address};
 pub(crate) use token::{hash, random_token};
 
+/// What a process has once it is a PE. There is a network if the job has several nodes.
+pub(crate) type Joined = (Placement, Node, Option<Box<dyn Network>>);
+
 /// Finds the other PEs.
-pub(crate) fn join(
-    method: JoinMethod,
-    settings: &Settings,
-) -> Result<(Placement, Node, Option<Box<dyn Network>>)> {
-    let per_node = settings.pes_per_node;
+pub(crate) fn join(method: JoinMethod, settings: &Settings) -> Result<Joined> {
     let (placement, network) = match method {
-        JoinMethod::Network(network) => Placement::networked(network, "a communicator", per_node),
+        JoinMethod::Network(network) => {
+            launched::by_communicator("a communicator", network, settings)
+        }
         JoinMethod::Token { rank, size, token } => {
             launched::on_machine("a token", check_place(rank, size)?, &token, settings)
         }
@@ -55,7 +56,9 @@ pub(crate) fn join(
                 launched::place(&identity, settings)
             }
             // A launcher that we do not know may have started the program's own MPI.
-            None if mpi::is_initialized() => Placement::networked(mpi::start()?, "MPI", per_node),
+            None if mpi::is_initialized() => {
+                launched::by_communicator("MPI", mpi::start()?, settings)
+            }
             None => launched::on_machine("no launcher", (0, 1), "", settings),
         },
     }?;

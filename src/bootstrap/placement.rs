@@ -1,5 +1,6 @@
 //! Which PEs share this node, and whether the job needs a network.
 
+use bytemuck::Pod;
 use oxshmem_core::segment::MAX_PES;
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::Network;
@@ -50,12 +51,7 @@ impl Placement {
         check_size(pes)?;
         let (machine, host) = this_host();
         let node = hash((host, per_node.map(|per_node| me / per_node)));
-        let mine = [machine, node, hash(random_token()?)];
-        let all: Vec<[u64; 3]> = network
-            .allgather(bytemuck::bytes_of(&mine))?
-            .chunks_exact(size_of_val(&mine))
-            .map(bytemuck::pod_read_unaligned)
-            .collect();
+        let all = gather(&*network, [machine, node, hash(random_token()?)])?;
 
         let mut first = std::collections::HashMap::new();
         let leaders: Box<[u32]> =
@@ -105,6 +101,12 @@ impl Placement {
         }
         bases.into()
     }
+}
+
+/// Collective: every rank's value.
+pub(super) fn gather<T: Pod>(network: &dyn Network, mine: T) -> Result<Vec<T>> {
+    let all = network.allgather(bytemuck::bytes_of(&mine))?;
+    Ok(all.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
 }
 
 /// Hashes that name this machine, and the processes of it that can share a node with this one.

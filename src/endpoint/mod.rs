@@ -31,7 +31,7 @@ use gpu::RawGpu;
 pub use wait::Caller;
 pub(crate) use wait::Origin;
 
-use crate::bootstrap::{Node, Placement, interface_address};
+use crate::bootstrap::{Joined, Node, Placement, interface_address};
 use crate::monitor::{Leaving, LeavingGuard, Monitor, MonitorThread};
 
 /// Polls, of some 30 ns each, before a wait first gives up its core.
@@ -87,7 +87,7 @@ impl Endpoint {
     /// Collective: maps the control segment, with `area_bytes` for each team, and starts the monitor
     /// and the proxy.
     pub(crate) fn open(
-        (placement, node, network): (Placement, Node, Option<Box<dyn Network>>),
+        (placement, node, network): Joined,
         settings: Settings,
         area_bytes: usize,
     ) -> Result<Self> {

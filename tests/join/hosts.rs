@@ -122,7 +122,12 @@ fn join_with(name: &str, value: &str) -> Result<Job> {
 }
 
 /// Has `victim` call `fault`, while PE 0 makes atomics on it, PE 1 sleeps, and the rest wait in a barrier.
-fn with_fault(victim: usize, fault: impl FnOnce(&World<'_>), check: impl FnOnce(Outcome)) {
+fn with_fault(
+    launch: Launch,
+    victim: usize,
+    fault: impl FnOnce(&World<'_>),
+    check: impl FnOnce(Outcome),
+) {
     let body = |world: &World<'_>| {
         let (word, ctx) = (world.atomic(0u64)?, world.ctx()?);
         world.barrier()?;
@@ -136,7 +141,7 @@ fn with_fault(victim: usize, fault: impl FnOnce(&World<'_>), check: impl FnOnce(
         }
         world.barrier()
     };
-    four_pes().timeout(Duration::from_secs(40)).inspect(|| oxshmem::run(body).unwrap(), check);
+    launch.timeout(Duration::from_secs(40)).inspect(|| oxshmem::run(body).unwrap(), check);
 }
 
 fn raise(signal: libc::c_int) {
@@ -147,7 +152,12 @@ fn raise(signal: libc::c_int) {
 #[test]
 #[ignore = "makes network namespaces"]
 fn a_dead_pe_that_was_alone_on_its_host_ends_the_job() {
-    with_fault(0, |_| raise(libc::SIGKILL), |end| end.assert_failed_with(&["PE 0 has died"]));
+    with_fault(
+        four_pes(),
+        0,
+        |_| raise(libc::SIGKILL),
+        |end| end.assert_failed_with(&["PE 0 has died"]),
+    );
     let leave_a_child = |_: &World<'_>| {
         // SAFETY: the child only sleeps, until the hosts end.
         unsafe {
@@ -157,7 +167,9 @@ fn a_dead_pe_that_was_alone_on_its_host_ends_the_job() {
             libc::_exit(0)
         }
     };
-    with_fault(3, leave_a_child, |end| end.assert_failed_with(&["PE 3 has died, or has exited"]));
+    with_fault(four_pes(), 3, leave_a_child, |end| {
+        end.assert_failed_with(&["PE 3 has died, or has exited"])
+    });
 }
 
 /// On loopback, libfabric would go on calling the other hosts until the join's time-out.
@@ -182,6 +194,7 @@ fn a_pe_that_dies_while_libfabric_connects_ends_the_job() {
 #[ignore = "makes network namespaces"]
 fn a_host_that_falls_silent_ends_the_job_on_both_sides() {
     with_fault(
+        four_pes(),
         3,
         // Its own link stays up, so that neither side's kernel reports anything.
         |_| drop(shell("nsenter --target 1 --net ip link set host2 nomaster")),
@@ -191,8 +204,21 @@ fn a_host_that_falls_silent_ends_the_job_on_both_sides() {
 
 #[test]
 #[ignore = "makes network namespaces"]
+#[cfg(feature = "mpi")]
+fn libfabric_notices_a_death_that_mpirun_does_not_see() {
+    let until_all_end =
+        "\"$@\"; echo >>/run/ended; until [ $(wc -l </run/ended) = 4 ]; do sleep 0.1; done";
+    let mpirun =
+        ["mpirun", "-x", "OXSHMEM_TRANSPORT=fabric", "-n", "4", "sh", "-c", until_all_end, "sh"];
+    let check = |end: Outcome| end.assert_failed_with(&["PE 3 has died"]);
+    with_fault(on_hosts("1,2,1", 4, &mpirun), 3, |_| raise(libc::SIGKILL), check);
+}
+
+#[test]
+#[ignore = "makes network namespaces"]
 fn an_exit_reaches_every_host_with_its_status_and_is_no_death() {
     with_fault(
+        four_pes(),
         2,
         |world| world.exit(0),
         |end| assert!(end.succeeded() && !end.stderr.contains("oxshmem"), "{end}"),

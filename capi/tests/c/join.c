@@ -1,4 +1,4 @@
-/* A parent and its child join by a unique id, and by an all-gather over their socket. */
+/* Joining by a unique id, and by an all-gather of the program's own. */
 #define _POSIX_C_SOURCE 200809L
 #include "check.h"
 #include <shmemx.h>
@@ -30,6 +30,7 @@ static void check_job(int expected_me, int expected_pes) {
     shmem_finalize();
 }
 
+/* A parent and its child, which no launcher knows. */
 static void one_job_after_another(void) {
     shmemx_uniqueid_t id = {{0}};
     int ends[2], status = 0;
@@ -47,5 +48,24 @@ static void one_job_after_another(void) {
     CHECK(!rank || (wait(&status) > 0 && status == 0));
 }
 
-#define CASES(X) X(one_job_after_another)
+/* A launched job passes two ids round: for its PEs in reverse, and then for the first two. */
+static void after_a_launched_job(void) {
+    static shmemx_uniqueid_t made[2], ids[2];
+    start();
+    const int first_me = me, first_pes = pes;
+    CHECK(me != pes - 1 || !shmemx_get_uniqueid(&made[0]));
+    CHECK(me != 0 || !shmemx_get_uniqueid(&made[1]));
+    shmem_barrier_all();
+    shmem_getmem(&ids[0], &made[0], sizeof *ids, pes - 1);
+    shmem_getmem(&ids[1], &made[1], sizeof *ids, 0);
+    shmem_finalize();
+    CHECK(!shmemx_init_uniqueid(first_pes - 1 - first_me, first_pes, &ids[0]));
+    check_job(first_pes - 1 - first_me, first_pes);
+    if (first_me < 2) {
+        CHECK(!shmemx_init_uniqueid(first_me, 2, &ids[1]));
+        check_job(first_me, 2);
+    }
+}
+
+#define CASES(X) X(one_job_after_another) X(after_a_launched_job)
 MAIN(CASES)

@@ -44,6 +44,20 @@ impl UniqueId {
         Self::serve(&Scope::only(Ipv4Addr::LOCALHOST), settings)
     }
 
+    /// Collective: the id that rank 0 makes, passed round by `allgather`.
+    pub(crate) fn shared(
+        rank: usize,
+        make: impl FnOnce() -> Result<Self>,
+        allgather: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
+        // Rank 0 takes part even if it has failed, so that the others do not wait for it.
+        let made = (rank == 0).then(make).transpose();
+        let mine = made.iter().flatten().next().map_or([0; Self::BYTES], Self::to_bytes);
+        let first = Self::from_bytes(&allgather(&mine)?[..Self::BYTES]);
+        made?;
+        first.map_err(|_| error!(Launch, "PE 0 gave up on starting the job: see its message"))
+    }
+
     fn serve(scope: &Scope, settings: &Settings) -> Result<Self> {
         let (id, listener) = Self::listen(scope)?;
         Directory::start(listener, id.secret(), None, settings.join_timeout())?.detach();

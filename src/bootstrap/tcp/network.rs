@@ -14,12 +14,13 @@ use super::tree::Tree;
 /// The longest that an all-gather keeps the tree from the monitor.
 const SLICE: Duration = Duration::from_millis(10);
 
-#[derive(Clone)]
 pub struct TcpNetwork {
     rank: usize,
     size: usize,
     address: Option<IpAddr>,
     tree: Arc<Mutex<Tree>>,
+    /// The network that passed the id round. It is kept, so that MPI ends as after any other job.
+    pub origin: Option<Box<dyn Network>>,
 }
 
 impl TcpNetwork {
@@ -31,7 +32,8 @@ impl TcpNetwork {
             IpAddr::V6(ip) => ip.octets(),
         };
         let mine = octets(tree.outward_address().unwrap_or(Ipv6Addr::UNSPECIFIED.into()));
-        let mut network = Self { rank, size, address: None, tree: Arc::new(Mutex::new(tree)) };
+        let mut network =
+            Self { rank, size, address: None, tree: Arc::new(Mutex::new(tree)), origin: None };
         let used = network.allgather(&mine)?;
         let is_used = |ip: &&IpAddr| used.chunks(mine.len()).any(|theirs| theirs == octets(**ip));
         network.address = addresses.iter().find(is_used).or(addresses.first()).copied();
@@ -91,7 +93,11 @@ impl Bootstrap for TcpNetwork {
 
 impl Network for TcpNetwork {
     fn open_control(&self) -> Result<Box<dyn Control>> {
-        Ok(Box::new(TcpControl(self.clone())))
+        Ok(Box::new(TcpControl(Self { tree: Arc::clone(&self.tree), origin: None, ..*self })))
+    }
+
+    fn on_finalize(&self, report: Box<dyn FnOnce(Error) + Send>) -> Result<()> {
+        self.origin.as_ref().map_or(Ok(()), |origin| origin.on_finalize(report))
     }
 
     fn connect(self: Box<Self>) -> Result<Connection> {
