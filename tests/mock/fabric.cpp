@@ -206,20 +206,23 @@ void check_tag(uint64_t tag) { RULE((tag & ~provider().tag_mask) == 0, "reserved
 
 bool is_lost(Domain &domain) { return ++domain.sends == strtoul(setting("MOCK_LOST", "0"), nullptr, 10); }
 
+// A send that is refused, as all are while a connection is made, does not count towards the lost one.
+ssize_t counted(Domain &domain, ssize_t status) { return domain.sends -= status != 0, status; }
+
 void patch_tagged(fi_ops_tagged &table) {
   table.recvmsg = [](fid_ep *ep, const fi_msg_tagged *message, uint64_t flags) {
     return check_tag(message->tag), post(ep, *message, flags, FI_RECV, real_tagged->recvmsg);
   };
   table.sendmsg = [](fid_ep *ep, const fi_msg_tagged *message, uint64_t flags) -> ssize_t {
     if (is_lost(domain_of(ep))) return domain_of(ep).held.push_back({message->context}), 0;
-    return check_tag(message->tag), post(ep, *message, flags, FI_SEND, real_tagged->sendmsg);
+    return check_tag(message->tag), counted(domain_of(ep), post(ep, *message, flags, FI_SEND, real_tagged->sendmsg));
   };
   table.inject = [](fid_ep *ep, const void *data, size_t bytes, fi_addr_t to, uint64_t tag) -> ssize_t {
     RULE(bytes <= provider().inject_bytes, "an inject is short");
     Domain &domain = domain_of(ep);
     if (domain.random() % 4 == 0) return -FI_EAGAIN;
     if (is_lost(domain)) return 0;
-    return check_tag(tag), real_tagged->inject(ep, data, bytes, to, tag);
+    return check_tag(tag), counted(domain, real_tagged->inject(ep, data, bytes, to, tag));
   };
 }
 
