@@ -15,7 +15,7 @@ use crate::{Plan, Running};
 const CASE: &str = "OXSHMEM_TEST_CASE";
 
 /// Printed by each PE at the end of its body, so that a job in which nothing ran cannot pass.
-pub(crate) const FINISHED: &str = "[body finished]\n";
+pub(crate) const FINISHED: &str = "[body finished]";
 
 /// Whether this process is a PE that a test has started.
 pub fn is_pe() -> bool {
@@ -52,7 +52,7 @@ impl Plan {
                 if catch_unwind(AssertUnwindSafe(body)).is_err() {
                     std::process::exit(101);
                 }
-                print!("{FINISHED}");
+                println!("{FINISHED}");
                 std::process::exit(0)
             }
         }

@@ -65,7 +65,8 @@ impl Plan {
 
 /// What the PEs have printed, without the lines of libtest and of this crate.
 fn output(job: &Running) -> (String, String) {
-    (job.stdout().replace(FINISHED, "").replace("\nrunning 1 test\n", ""), job.stderr())
+    let stdout = job.stdout().replace(&format!("{FINISHED}\n"), "");
+    (stdout.replace("\nrunning 1 test\n", ""), job.stderr())
 }
 
 /// The library's own message, which names the PE that failed first.
