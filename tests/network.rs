@@ -4,12 +4,15 @@
 mod common;
 mod fabric;
 
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use mpi::Threading;
 use mpi::traits::{Communicator, CommunicatorCollectives};
+use mpi::{Threading, ffi};
 use oxshmem::{Cmp, Job, Op, Result, World};
 use oxshmem_harness::{Launch, on_test_hosts};
 
@@ -159,6 +162,51 @@ fn one_contexts_bulk_does_not_hold_up_anothers_atomic() {
             assert_eq!(small.atomic_fetch(&landed, 1)?, 1);
         }
         world.barrier()
+    });
+}
+
+/// The memory of each window that this process has made.
+static WINDOWS: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Win_create(
+    base: *mut c_void,
+    len: ffi::MPI_Aint,
+    unit: c_int,
+    info: ffi::MPI_Info,
+    comm: ffi::MPI_Comm,
+    window: *mut ffi::MPI_Win,
+) -> c_int {
+    WINDOWS.lock().unwrap().push(base.addr()..base.addr() + len as usize);
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Win_create(base, len, unit, info, comm, window) }
+}
+
+#[test]
+fn no_memory_is_in_two_windows_and_a_transfer_may_span_several() {
+    if !has_windows() {
+        return;
+    }
+    Launch::across(2).env("OXSHMEM_TRANSPORT", "windows").run(|| {
+        oxshmem::run(|world| {
+            // Each array starts where the last was freed, and ends in memory that the heap has gained.
+            for len in [BULK / 4, BULK, 3 * BULK] {
+                let (data, ctx) = (world.alloc::<u64>(len)?, world.ctx()?);
+                let (sent, mut back) = (pattern(len + world.pe(), len - 3), vec![0; len - 3]);
+                ctx.put(data.view(3..), &sent[..], world.ring(1))?;
+                ctx.quiet()?;
+                ctx.get(&mut back[..], data.view(3..), world.ring(1))?;
+                world.barrier()?;
+                assert!(back == sent);
+                assert!(data.view(3..).to_vec()? == pattern(len + world.ring(1), len - 3));
+                world.heap().free(data)?;
+            }
+            let windows = WINDOWS.lock().unwrap();
+            let adjoin = windows.windows(2).all(|pair| pair[0].end == pair[1].start);
+            assert!(windows.len() >= 3 && adjoin, "{windows:x?}");
+            Ok(())
+        })
+        .unwrap();
     });
 }
 

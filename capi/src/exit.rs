@@ -30,9 +30,7 @@ struct ExitBegins;
 impl Drop for ExitBegins {
     fn drop(&mut self) {
         job::current().inspect(|job| std::mem::forget(job.rt.leave(Leaving::ByCall)));
-        if !ENDS_BEFORE_GPU.load(Relaxed) {
-            arrange_for_mpi();
-        }
+        arrange_for_mpi();
     }
 }
 
@@ -53,20 +51,23 @@ pub fn arrange() {
     arrange_for_mpi();
 }
 
-/// MPI is finalized after a job that spans nodes, and must be before CUDA ends, whoever started that.
+/// MPI must be finalized before CUDA ends, whoever started that. It waits for the job's end if the job
+/// spans nodes, or has started it.
 fn arrange_for_mpi() {
     let spans_nodes = job::current().is_some_and(|job| job.rt.placement.node.len() < job.rt.pes());
-    if spans_nodes && mpi::is_initialized() && mpi::cuda_is_running() {
+    let waits = || mpi::is_ours() || spans_nodes && mpi::is_initialized();
+    if !ENDS_BEFORE_GPU.load(Relaxed) && waits() && mpi::cuda_is_running() {
         arrange_for_gpu();
     }
 }
 
-/// Has the job end at exit before a GPU's driver does. That has been started, and so has
+/// Has the job and its MPI end at exit before a GPU's driver does. That has been started, and so has
 /// registered its own exit handlers, which run before any destructor.
 pub fn arrange_for_gpu() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
         end_job(status);
         crate::mpi::end_linked(status);
+        mpi::finalize_unless_shared();
     }
     ENDS_BEFORE_GPU.store(true, Relaxed);
     // SAFETY: the library is never unloaded.
@@ -119,6 +120,7 @@ pub fn close(job: &Job, name: &str) -> Option<Box<Job>> {
     match unsafe { job.close() } {
         Ok(closed) => {
             crate::mpi::job_ended();
+            arrange_for_mpi();
             return Some(closed);
         }
         Err(_) if job.rt.pes() > 1 && job.rt.has_failed() => fail_at_exit(),

@@ -6,6 +6,9 @@ mod rig;
 #[path = "rig/sends.rs"]
 mod sends;
 
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use mpi::ffi;
@@ -62,6 +65,74 @@ fn signals_are_one_message_and_small_operations_share_them() {
         // Nothing flushes the last batch but the proxy thread, which also sends a partly filled one
         // each time that it wakes; so the bound is generous.
         assert!(count(pe, 20_001, fenced) < 2_000);
+    });
+}
+
+#[test]
+fn where_sends_are_costly_a_medium_put_is_copied_into_its_messages() {
+    Reach::Mpi("messages").run(2, |pe| {
+        sends::SLOW.store(true, SeqCst);
+        let mut signals = 0;
+        // Gives the messages that it took, and whether the source was free at once.
+        let mut put = |len: usize| {
+            signals += 1;
+            let mut bytes = Vec::from_iter((0..len).map(|at| (at / 251 + len) as u8));
+            let (from, mut is_free) = (local(&mut bytes, false), false);
+            let sent = count(pe, signals, || {
+                let op = RemoteOp::PutSignal { to: DATA, from, len, signal: WORD, amo: add(1) };
+                // SAFETY: the source is kept until its ticket is done.
+                let ticket = unsafe { pe.submit(CONTEXT, 1, op) };
+                is_free = ticket.was_immediate();
+                pe.wait(&ticket);
+            });
+            let last_word = (len - 8) & !7;
+            for at in (0..last_word).step_by(1000).chain([last_word]).filter(|_| pe.me == 1) {
+                assert_eq!(
+                    pe.word(DATA.after(at)).to_ne_bytes(),
+                    bytes[at..][..8],
+                    "{at} of {len}"
+                );
+            }
+            (sent, is_free)
+        };
+        (0..40).for_each(|_| _ = put(8));
+        let found = [INLINE_BYTES + 8, 48 << 10, 64 << 10, 96 << 10, 97 << 10].map(put);
+        assert!(pe.me == 1 || found == [(1, true), (1, true), (2, true), (2, true), (2, false)]);
+    });
+}
+
+static FLUSHES: AtomicUsize = AtomicUsize::new(0);
+static FLUSHES_WAIT: AtomicBool = AtomicBool::new(false);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Win_flush(rank: c_int, window: ffi::MPI_Win) -> c_int {
+    FLUSHES.fetch_add(1, SeqCst);
+    while FLUSHES_WAIT.load(SeqCst) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Win_flush(rank, window) }
+}
+
+#[test]
+fn a_flush_that_blocks_holds_up_only_its_own_put() {
+    Reach::Mpi("windows").run(2, |pe| {
+        if pe.me == 1 {
+            pe.until(|| pe.word(WORD) == 1);
+            return;
+        }
+        let (mut bytes, other) = (vec![1; 1 << 20], ContextId(1));
+        let put = RemoteOp::Put { to: DATA, from: local(&mut bytes, false), len: bytes.len() };
+        FLUSHES_WAIT.store(true, SeqCst);
+        // SAFETY: the source is kept until its ticket is done.
+        let put = unsafe { pe.submit(CONTEXT, 1, put) };
+        pe.until(|| FLUSHES.load(SeqCst) > 0);
+        // SAFETY: it has no local memory.
+        drop(unsafe { pe.submit(other, 1, INCREMENT) });
+        pe.wait(&pe.proxy.quiet(Some(other), None).unwrap());
+        assert!(!pe.proxy.is_done(&put));
+        FLUSHES_WAIT.store(false, SeqCst);
+        pe.wait(&put);
     });
 }
 

@@ -72,3 +72,18 @@ fn an_mpi_profiler_sees_the_start_and_the_end_wherever_it_is_loaded() {
         assert_eq!(outcome.stdout.matches("profile written").count(), 2, "{case}: {outcome}");
     }
 }
+
+#[test]
+#[cfg(feature = "mpi")]
+fn mpi_ends_before_cuda_whenever_that_started() {
+    let driver =
+        build("cuda_aware.c", &["-shared", "-fPIC", "-DDRIVER", "-Wl,-soname,libcuda.so.1"]);
+    let program = build("cuda_aware.c", &[]);
+    let launch = Launch::nodes(2, 1).env("LD_LIBRARY_PATH", &*crate::PREFIX);
+    let preload = format!("LD_PRELOAD={}", driver.file_name().unwrap().display());
+    for case in ["before_the_job", "during_the_job", "never_finalized", "after_the_job"] {
+        let outcome = launch.start("env", [preload.as_ref(), &*program, case.as_ref()]).finish();
+        assert_both_passed(&outcome);
+        assert_eq!(outcome.stdout.matches("MPI ends, with CUDA").count(), 2, "{case}: {outcome}");
+    }
+}

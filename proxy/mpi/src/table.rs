@@ -56,6 +56,8 @@ macro_rules! with_contents {
             MPI_Error_string(code: c_int, text: *mut c_char, len: *mut c_int);
             MPI_Finalize();
             MPI_Finalized(finalized: *mut c_int);
+            MPI_Get(to: *mut c_void, count: c_int, datatype: Datatype, rank: c_int, offset: isize,
+                target_count: c_int, target_datatype: Datatype, window: Win);
             MPI_Get_count(status: *const Status, datatype: Datatype, count: *mut c_int);
             MPI_Get_library_version(text: *mut c_char, len: *mut c_int);
             MPI_Ibarrier(comm: Comm, request: *mut Request);
@@ -75,10 +77,6 @@ macro_rules! with_contents {
             MPI_Query_thread(level: *mut c_int);
             MPI_Recv(to: *mut c_void, count: c_int, datatype: Datatype, rank: c_int, tag: c_int,
                 comm: Comm, status: *mut Status);
-            MPI_Rget(to: *mut c_void, count: c_int, datatype: Datatype, rank: c_int, offset: isize,
-                target_count: c_int, target_datatype: Datatype, window: Win, request: *mut Request);
-            MPI_Rput(from: *const c_void, count: c_int, datatype: Datatype, rank: c_int, offset: isize,
-                target_count: c_int, target_datatype: Datatype, window: Win, request: *mut Request);
             MPI_Send(from: *const c_void, count: c_int, datatype: Datatype, rank: c_int, tag: c_int,
                 comm: Comm);
             MPI_Test(request: *mut Request, done: *mut c_int, status: *mut Status);

@@ -15,6 +15,7 @@ mod lock;
 #[cfg(test)]
 mod ordering_tests;
 mod outbound;
+mod pieces;
 mod proxy;
 mod queue;
 #[cfg(test)]

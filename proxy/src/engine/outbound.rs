@@ -222,6 +222,13 @@ impl Outbound {
         Ok(credit)
     }
 
+    /// Sends the open batch, and opens another with or without credit.
+    pub fn overflow(&mut self, transports: &mut Transports) -> Result<()> {
+        self.flush(transports, false)?;
+        self.open(transports);
+        Ok(())
+    }
+
     fn open(&mut self, transports: &mut Transports) {
         self.batch = transports.spare.take();
         self.batch.resize(UNIT, 0);
@@ -288,8 +295,7 @@ impl Outbound {
     pub fn add_queued(&mut self, commands: &[u8], transports: &mut Transports) -> Result<()> {
         let fits = self.is_open() && commands.len() / UNIT <= self.room_for_words();
         if !fits {
-            self.flush(transports, false)?;
-            self.open(transports);
+            self.overflow(transports)?;
         }
         self.batch.extend_from_slice(commands);
         (self.run, self.user_data_until) = (None, self.this_batch());

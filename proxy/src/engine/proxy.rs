@@ -346,7 +346,7 @@ impl Proxy {
         self.describe_gpu.get_or_init(|| describe);
     }
 
-    /// Registers a segment for RMA anew, if the transport uses that. Collective over the job,
+    /// Registers what a segment has gained for RMA, if the transport uses that. Collective over the job,
     /// between two barriers after each growth.
     pub fn segment_grew(&self, segment: u8) -> Result<()> {
         let index = usize::from(segment);
@@ -354,16 +354,7 @@ impl Proxy {
         let (Some(domain), Some(grown), 1..) = (domain, self.segments.get(segment), segment) else {
             return Ok(());
         };
-        let old = {
-            let registrations = &mut self.shared.lock().engine.registrations;
-            registrations.resize(registrations.len().max(index + 1), None);
-            registrations[index].take()
-        };
         let is_host = grown.kind() == MemoryKind::Host;
-        if let Some(old) = old.filter(|_| is_host) {
-            self.drive_until(|| Ok(Arc::strong_count(&old) == 1))?;
-            old.free()?;
-        }
         // SAFETY: `start` was promised that segments outlive the proxy.
         let new = unsafe {
             match self.describe_gpu.get() {
@@ -372,7 +363,9 @@ impl Proxy {
                 None => Ok(None),
             }
         }?;
-        self.shared.lock().engine.registrations[index] = new;
+        let registrations = &mut self.shared.lock().engine.registrations;
+        registrations.resize(registrations.len().max(index + 1), None);
+        registrations[index] = new;
         Ok(())
     }
 
@@ -447,11 +440,7 @@ impl Proxy {
         })?;
         self.stop_thread();
         let engine = &mut self.shared.lock().engine;
-        engine
-            .registrations
-            .drain(..)
-            .flatten()
-            .try_for_each(|registration| registration.free())?;
+        engine.registrations.clear();
         engine.io.transports.network.take().map_or(Ok(()), |mut network| network.close())?;
         domain.close();
         Ok(())

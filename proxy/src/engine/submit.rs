@@ -221,7 +221,7 @@ impl Engine {
     /// # Safety
     /// As for `submit`; the operation is inline and the batch has room.
     #[inline(always)]
-    unsafe fn add_inline(
+    pub(super) unsafe fn add_inline(
         flow: &mut Outbound,
         index: u32,
         op: &RemoteOp,
@@ -286,7 +286,7 @@ impl Engine {
             let registration = self.registrations.get(usize::from(at.segment()))?.as_ref()?;
             let fits = len > INLINE_BYTES && registration.covers(at.offset() + len);
             (fits && registration.reaches(local, len)).then(|| {
-                let at = RmaAddress { pe: flow.pe, offset: at.offset(), context: flow.context };
+                let at = RmaAddress { pe: flow.pe, offset: at.offset() };
                 Direct::Rma(Remote { registration: registration.clone(), at })
             })
         });
@@ -340,6 +340,9 @@ impl Engine {
         if !self.make_room(index, |flow| flow.has_room(op))? {
             return Ok(None);
         }
+        // SAFETY: the caller's promise, and room was just made.
+        let last_piece = unsafe { self.add_leading_pieces(index, op, at, unordered) }?;
+        let (op, unordered) = last_piece.as_ref().map_or((op, unordered), |last| (last, true));
         let flow = &mut self.outbound[index as usize];
         if is_inline(op) {
             // SAFETY: the caller's promise, and room was just made.

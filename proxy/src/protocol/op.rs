@@ -9,7 +9,8 @@ pub const MAX_CONTEXTS: usize = 4096;
 /// tags, of which the standard promises 32,768.
 pub const ALL_CONTEXTS: usize = 8192;
 /// A put from host memory of up to this many bytes is copied into its message, so its source is
-/// free at once. A get of this size comes back in the reply. Anything longer is *bulk* data.
+/// free at once. A get of this size comes back in the reply. Anything longer is *bulk* data,
+/// unless the engine cuts a put into pieces of this size.
 pub const INLINE_BYTES: usize = 8 << 10;
 
 /// The unit of ordering and completion: each context and each team has its own. Any number below

@@ -60,11 +60,7 @@ enum Hop {
     Store(u64),
     /// A send or a receive: the other PE, and the transport's token.
     Transport(usize, u64),
-    /// The registration is held so that it is not renewed meanwhile.
-    Rma {
-        pending: Box<dyn Pending>,
-        _registration: Arc<dyn Registration>,
-    },
+    Rma(Box<dyn Pending>),
     Done,
 }
 
@@ -175,14 +171,12 @@ impl Transfer {
                     (Hop::Transport(from.pe, token), staged.map(|_| SecondHop::Memory(to)))
                 }
                 (Self::RmaPut { to, from }, _) => {
-                    let pending =
-                        to.registration.put(to.after(offset), from.add(offset), len, last)?;
-                    (Hop::Rma { pending, _registration: to.registration.clone() }, None)
+                    (Hop::Rma(to.registration.put(to.after(offset), from.add(offset), len)?), None)
                 }
-                (Self::RmaGet { to, from }, _) => {
-                    let pending = from.registration.get(to.add(offset), from.after(offset), len)?;
-                    (Hop::Rma { pending, _registration: from.registration.clone() }, None)
-                }
+                (Self::RmaGet { to, from }, _) => (
+                    Hop::Rma(from.registration.get(to.add(offset), from.after(offset), len)?),
+                    None,
+                ),
             }
         };
         Ok(Some(Fragment { hop, second_hop, slot, len }))
@@ -207,7 +201,7 @@ impl Fragment {
                 Hop::Copy(token) => io.gpu()?.copy_done(*token)?,
                 Hop::Store(count) => io.gpu()?.executed >= *count,
                 Hop::Transport(pe, token) => io.transports.to(*pe)?.0.is_done(*token)?,
-                Hop::Rma { pending, .. } => pending.is_done()?,
+                Hop::Rma(pending) => pending.is_done()?,
                 Hop::Done => true,
             };
             if !arrived {

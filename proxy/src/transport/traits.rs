@@ -100,6 +100,11 @@ pub trait Transport: Send {
     /// goes to `spare`.
     fn send(&mut self, pe: usize, message: Vec<u8>, spare: &mut Buffers) -> Result<()>;
 
+    /// Whether a message costs more than copying tens of KiB twice. The answer may change at any time.
+    fn has_costly_messages(&self) -> bool {
+        false
+    }
+
     /// Replaces `message` with the next that has arrived from any PE, and gives its sender. `None`
     /// means that there is none yet.
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>>;
@@ -164,15 +169,15 @@ pub trait Domain: Send + Sync {
         self.uses_rma()
     }
 
-    /// Opens the backed part of a host segment to other PEs' RMA. Collective. If any PE cannot, all
-    /// give an error, or all give `None` and stop using RMA.
+    /// Opens the backed part of a host segment to other PEs' RMA, after each growth. Collective, and all
+    /// PEs get the same outcome. Its earlier registrations stay valid.
     ///
     /// # Safety
-    /// The segment stays mapped until the registration is freed.
+    /// The segment stays mapped until the domain is closed.
     unsafe fn register(&self, segment: &Segment) -> Result<Option<Arc<dyn Registration>>>;
 
     /// Opens the backed part of a GPU's segment to RMA, if the transport can, after each growth by one
-    /// chunk. Collective. Its earlier registrations stay valid, and are not freed.
+    /// chunk. Collective. Its earlier registrations stay valid.
     ///
     /// # Safety
     /// The segment stays mapped until the transport is closed.
@@ -191,7 +196,8 @@ pub trait Domain: Send + Sync {
     /// Enters a barrier of all PEs, without waiting for it.
     fn start_barrier(&self) -> Result<Box<dyn Pending>>;
 
-    /// Frees the domain, after its registrations have been freed and its transport closed.
+    /// Frees the domain, with all that it has registered. Collective, after its registrations have been
+    /// dropped and its transport closed.
     fn close(&self);
 }
 
@@ -220,14 +226,12 @@ pub struct Connection {
 pub struct RmaAddress {
     pub pe: usize,
     pub offset: usize,
-    /// Who asks. A transport may use it to keep one context's flush from waiting for another's puts.
-    pub context: ContextId,
 }
 
 /// One segment of every PE, open to puts and gets that need no work of the target's engine.
 ///
 /// They are ordered neither among themselves nor with messages. The engine starts them under its
-/// lock, has checked their ranges, and keeps the registration until they are done.
+/// lock, so no method may wait, and it has checked their ranges.
 pub trait Registration: Send + Sync {
     /// Whether the first `len` bytes of the segment are registered.
     fn covers(&self, len: usize) -> bool;
@@ -243,27 +247,17 @@ pub trait Registration: Send + Sync {
         local.is_host()
     }
 
-    /// Starts to write a fragment. It is done when `from` may be reused. With `flush`, it is done
-    /// only when it, and the context's earlier puts to that PE, are visible there.
+    /// Starts to write a fragment. It is done when the data is visible at its target.
     ///
     /// # Safety
     /// It [reaches](Self::reaches) `from`, which is readable for `len` bytes until the put is done.
-    unsafe fn put(
-        &self,
-        to: RmaAddress,
-        from: *mut u8,
-        len: usize,
-        flush: bool,
-    ) -> Result<Box<dyn Pending>>;
+    unsafe fn put(&self, to: RmaAddress, from: *mut u8, len: usize) -> Result<Box<dyn Pending>>;
 
     /// Starts to read a fragment. It is done when the data is there.
     ///
     /// # Safety
     /// It [reaches](Self::reaches) `to`, which is writable for `len` bytes until the get is done.
     unsafe fn get(&self, to: *mut u8, from: RmaAddress, len: usize) -> Result<Box<dyn Pending>>;
-
-    /// Ends the registration. Collective, when nothing is under way; it is not used afterwards.
-    fn free(&self) -> Result<()>;
 }
 
 /// A put, get or barrier that is under way. Dropping it cancels nothing.

@@ -1,12 +1,14 @@
-//! Counts the messages that this process sends, through MPI's profiling interface.
+//! Counts the messages that this process sends, through MPI's profiling interface, and can make them slow.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
 
 static SENT: AtomicUsize = AtomicUsize::new(0);
+pub static SLOW: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPI_Isend(
@@ -19,6 +21,9 @@ unsafe extern "C" fn MPI_Isend(
     request: *mut MPI_Request,
 ) -> c_int {
     SENT.fetch_add(1, SeqCst);
+    if SLOW.load(SeqCst) {
+        std::thread::sleep(Duration::from_micros(10));
+    }
     // SAFETY: the caller's own arguments.
     unsafe { ffi::PMPI_Isend(from, count, datatype, rank, tag, comm, request) }
 }

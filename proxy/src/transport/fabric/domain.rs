@@ -111,7 +111,7 @@ impl Domain for FabricDomain {
     }
 
     unsafe fn register(&self, segment: &Segment) -> Result<Option<Arc<dyn Registration>>> {
-        // SAFETY: the caller's promise, since the last registration is freed as the endpoint closes.
+        // SAFETY: the caller's promise.
         unsafe { self.extend(segment, None) }.map(Some)
     }
 

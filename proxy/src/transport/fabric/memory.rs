@@ -86,14 +86,7 @@ impl Registration for Chunks {
         })
     }
 
-    /// Every put is visible when it is done, since not every provider orders writes.
-    unsafe fn put(
-        &self,
-        to: RmaAddress,
-        from: *mut u8,
-        len: usize,
-        _flush: bool,
-    ) -> Result<Box<dyn Pending>> {
+    unsafe fn put(&self, to: RmaAddress, from: *mut u8, len: usize) -> Result<Box<dyn Pending>> {
         // SAFETY: the caller's promise.
         unsafe { self.start(Verb::Write, to, (from, len)) }
     }
@@ -101,9 +94,5 @@ impl Registration for Chunks {
     unsafe fn get(&self, to: *mut u8, from: RmaAddress, len: usize) -> Result<Box<dyn Pending>> {
         // SAFETY: the caller's promise.
         unsafe { self.start(Verb::Read, from, (to, len)) }
-    }
-
-    fn free(&self) -> Result<()> {
-        Ok(())
     }
 }

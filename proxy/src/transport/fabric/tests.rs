@@ -12,7 +12,6 @@ use oxshmem_harness::Launch;
 use super::endpoint::{Remote, Verb};
 use super::queue::{ANY_PE, Operation};
 use super::*;
-use crate::protocol::ContextId;
 use crate::transport::traits::{Buffers, Control, Domain, Registration, RmaAddress};
 
 const HEAP_BYTES: usize = 4096;
@@ -250,7 +249,7 @@ fn a_peer_that_is_gone_fails_what_is_under_way_and_is_named() {
         scene.assert_unharmed();
         let [first, second] = &mut scene.pes;
         let chunks = first.segments.lock().values().next().unwrap().0.clone();
-        let from = RmaAddress { pe: 1, offset: 0, context: ContextId(0) };
+        let from = RmaAddress { pe: 1, offset: 0 };
         // SAFETY: the heap is that long, and is never freed.
         let mut get = unsafe { chunks.get(scene.heap, from, HEAP_BYTES) }.unwrap();
         second.link.close().unwrap();

@@ -20,15 +20,19 @@ use crate::transport::traits::{Bootstrap, Pending};
 
 /// Long enough for every rank to leave the exchange.
 const PAUSE: Duration = Duration::from_millis(50);
+/// MPI may use TCP in spite of RDMA cards. A job with more ranks is trusted not to, since its exchange
+/// would be slow.
+const MOST_RANKS_WITH_CARDS: usize = 128;
 
 /// Makes `MPI_Finalize` start with the exchange, whoever calls it, if this MPI needs that and the
 /// network holds all its ranks. Collective.
-pub(super) fn arrange(network: &Communicator) -> Result<()> {
+pub(super) fn arrange(network: &Communicator, has_cards: bool) -> Result<()> {
     static ARRANGED: AtomicBool = AtomicBool::new(false);
     let mut world = 0;
     // SAFETY: a network shows that MPI is running.
     unsafe { call!(MPI_Comm_size(table().comm_world, &mut world)) }?;
-    let affected = version().is_some_and(|text| text.contains("ch4:ucx"));
+    let affected = version().is_some_and(|text| text.contains("ch4:ucx"))
+        && (!has_cards || network.size() <= MOST_RANKS_WITH_CARDS);
     if !affected || world as usize != network.size() || ARRANGED.swap(true, Relaxed) {
         return Ok(());
     }

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::time::Instant;
 
 use oxshmem_core::Result;
 use oxshmem_mpi::{Comm, Status};
 
-use super::calls::{Request, byte, call, source_and_len};
+use super::calls::{Request, byte, call, source_and_len, version};
 use super::library::table;
+use super::send_cost::SendCost;
 use crate::protocol::wire::MESSAGE_BYTES;
 use crate::transport::traits::{Buffers, Envelope, Pending, Transport};
 
@@ -17,6 +19,8 @@ const MESSAGE_TAG: c_int = 0;
 
 pub struct MpiTransport {
     comm: Comm,
+    /// Whether a receive is posted only for a message that a probe has found.
+    probes: bool,
     /// MPI fills these in order, so only the first needs a test.
     posted: VecDeque<(Request, Vec<u8>)>,
     /// The buffer to post at the next `receive`. Posting it at once would delay the reply to the
@@ -26,36 +30,62 @@ pub struct MpiTransport {
     /// The sends and receives of fragments, by token.
     fragments: Vec<Option<Request>>,
     free_tokens: Vec<usize>,
+    send_cost: SendCost,
 }
 
 // SAFETY: requests are handles, and the thread level is `MPI_THREAD_MULTIPLE`.
 unsafe impl Send for MpiTransport {}
+
+/// In MPICH 5.0 on UCX, a receive from `MPI_ANY_SOURCE` never completes if its message had arrived
+/// before it was posted. Version 4.0 is the latest that is known to be free of that.
+fn may_lose_wildcard_receives(version: &str) -> bool {
+    let number = version.strip_prefix("MPICH Version:").unwrap_or_default().trim_start();
+    version.contains("ch4:ucx") && !number.starts_with("3.") && !number.starts_with("4.0")
+}
 
 impl MpiTransport {
     /// `comm` outlives the transport's use.
     pub(super) fn new(comm: Comm) -> Result<Self> {
         let mut transport = Self {
             comm,
+            probes: version().is_some_and(|text| may_lose_wildcard_receives(&text)),
             posted: VecDeque::new(),
             unposted: None,
             sending: VecDeque::new(),
             fragments: Vec::new(),
             free_tokens: Vec::new(),
+            send_cost: SendCost::LOW,
         };
-        (0..POSTED).try_for_each(|_| transport.post(Vec::new()))?;
+        if !transport.probes {
+            (0..POSTED).try_for_each(|_| transport.post(Vec::new(), table().any_source))?;
+        }
         Ok(transport)
     }
 
-    fn post(&mut self, mut buffer: Vec<u8>) -> Result<()> {
+    fn post(&mut self, mut buffer: Vec<u8>, rank: c_int) -> Result<()> {
         buffer.clear();
         buffer.reserve_exact(MESSAGE_BYTES);
         let (to, count) = (buffer.as_mut_ptr().cast(), MESSAGE_BYTES as c_int);
         // SAFETY: the buffer has that capacity, and is kept beside the request.
         let request = Request::start(|request| unsafe {
-            call!(MPI_Irecv(to, count, byte(), table().any_source, MESSAGE_TAG, self.comm, request))
+            call!(MPI_Irecv(to, count, byte(), rank, MESSAGE_TAG, self.comm, request))
         })?;
         self.posted.push_back((request, buffer));
         Ok(())
+    }
+
+    /// Posts a receive for the next message that has none, if one has arrived.
+    fn probe(&mut self) -> Result<()> {
+        let (mut found, mut status) = (0, Status::default());
+        // SAFETY: the communicator is live.
+        unsafe {
+            call!(MPI_Iprobe(table().any_source, MESSAGE_TAG, self.comm, &mut found, &mut status))
+        }?;
+        if found == 0 {
+            return Ok(());
+        }
+        let buffer = self.unposted.take().unwrap_or_default();
+        self.post(buffer, (table().source)(&status))
     }
 
     fn token_for(&mut self, request: Request) -> u64 {
@@ -71,19 +101,32 @@ impl MpiTransport {
 impl Transport for MpiTransport {
     fn send(&mut self, pe: usize, message: Vec<u8>, _: &mut Buffers) -> Result<()> {
         let (from, count) = (message.as_ptr().cast(), message.len() as c_int);
+        let started = self.send_cost.wants_sample(message.len()).then(Instant::now);
         // SAFETY: the message is kept beside the request.
         let request = Request::start(|request| unsafe {
             call!(MPI_Isend(from, count, byte(), pe as c_int, MESSAGE_TAG, self.comm, request))
         })?;
+        if let Some(started) = started {
+            self.send_cost.sample(started.elapsed());
+        }
         self.sending.push_back((request, message));
         Ok(())
     }
 
+    fn has_costly_messages(&self) -> bool {
+        self.send_cost.is_high()
+    }
+
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
-        if let Some(buffer) = self.unposted.take() {
-            self.post(buffer)?;
+        if self.probes {
+            if self.posted.len() < POSTED {
+                self.probe()?;
+            }
+        } else if let Some(buffer) = self.unposted.take() {
+            self.post(buffer, table().any_source)?;
         }
-        let Some(status) = self.posted[0].0.test()? else { return Ok(None) };
+        let Some((first, _)) = self.posted.front_mut() else { return Ok(None) };
+        let Some(status) = first.test()? else { return Ok(None) };
         let (_, mut buffer) = self.posted.pop_front().expect("it was just tested");
         let (pe, len) = source_and_len(&status)?;
         // SAFETY: MPI has written this many bytes into the buffer.

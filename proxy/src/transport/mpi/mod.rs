@@ -12,7 +12,10 @@ mod library;
 mod messages;
 mod process;
 mod search;
+mod send_cost;
 mod window;
+mod window_thread;
+mod window_trial;
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -28,8 +31,8 @@ use messages::MpiTransport;
 use oxshmem_core::settings::Settings;
 use oxshmem_core::{Error, Result, error};
 pub use process::{
-    abandon, abort, cuda_is_running, finalize, is_initialized, leave_finalizing_to_caller, library,
-    rank_and_size, share_with_program,
+    abandon, abort, cuda_is_running, finalize, finalize_unless_shared, is_initialized, is_ours,
+    leave_finalizing_to_caller, library, rank_and_size, share_with_program,
 };
 
 use super::traits::{Bootstrap, Connection, Control, Network};
@@ -91,9 +94,7 @@ impl Network for Communicator {
                  mpi::initialize_with_threading(mpi::Threading::Multiple)"
             ));
         }
-        if !all(1) {
-            finalize_workaround::arrange(self)?;
-        }
+        finalize_workaround::arrange(self, all(1))?;
         Ok(Box::new(MpiControl::open(self)?))
     }
 

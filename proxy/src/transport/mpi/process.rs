@@ -35,6 +35,7 @@ pub(super) fn initialize() -> Result<()> {
             finalize();
         }
     }
+    thread_local!(static EXIT_BEGINS: ExitBegins = const { ExitBegins });
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock();
     let level = load()?.thread_multiple;
@@ -47,6 +48,7 @@ pub(super) fn initialize() -> Result<()> {
             call!(MPI_Init_thread(null_mut(), null_mut(), level, &mut 0))?;
             OWNER.store(std::process::id(), SeqCst);
             libc::atexit(at_exit);
+            _ = EXIT_BEGINS.try_with(|_| ());
         }
     }
     Ok(())
@@ -92,10 +94,22 @@ pub fn share_with_program() {
     SHARED.store(true, SeqCst);
 }
 
+/// Whether this library has started MPI in this process, and it is still running.
+pub fn is_ours() -> bool {
+    OWNER.load(SeqCst) == std::process::id() && !is_finalized()
+}
+
+/// [`finalize`], for an exit handler that may come before the program's own.
+pub fn finalize_unless_shared() {
+    if !SHARED.load(SeqCst) {
+        finalize();
+    }
+}
+
 /// At the process's exit: finalizes an MPI that this library started, if every job ended cleanly.
 pub fn finalize() {
     let clean = USERS.load(SeqCst) == 0 && !ABANDONED.load(SeqCst);
-    if clean && OWNER.load(SeqCst) == std::process::id() && !is_finalized() {
+    if clean && is_ours() {
         // SAFETY: we started MPI, and nothing of ours uses it any more.
         _ = unsafe { call!(MPI_Finalize()) };
     }
@@ -107,18 +121,31 @@ pub(super) fn add_user() {
 }
 
 /// Counts a communicator that has been freed.
-///
+pub(super) fn remove_user() {
+    if USERS.fetch_sub(1, SeqCst) == 1 {
+        finalize_before_cuda_ends();
+    }
+}
+
 /// A CUDA-aware MPI calls CUDA as it is finalized, and CUDA ends in an exit handler of its own.
 /// Handlers run newest first, so one that is registered now comes before it, even during the exit.
-pub(super) fn remove_user() {
-    extern "C" fn before_cuda_ends() {
-        if !SHARED.load(SeqCst) {
-            finalize();
-        }
+fn finalize_before_cuda_ends() {
+    extern "C" fn handler() {
+        finalize_unless_shared();
     }
-    if USERS.fetch_sub(1, SeqCst) == 1 && cuda_is_running() {
+    if !CALLER_FINALIZES.load(SeqCst) && is_ours() && cuda_is_running() {
         // SAFETY: the library is never unloaded.
-        unsafe { libc::atexit(before_cuda_ends) };
+        unsafe { libc::atexit(handler) };
+    }
+}
+
+/// `exit` drops its thread's variables before it calls any handler, so this sees a CUDA that was started
+/// after the last job.
+struct ExitBegins;
+
+impl Drop for ExitBegins {
+    fn drop(&mut self) {
+        finalize_before_cuda_ends();
     }
 }
 
