@@ -6,7 +6,7 @@ mod rig;
 #[path = "rig/sends.rs"]
 mod sends;
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -98,6 +98,91 @@ fn where_sends_are_costly_a_medium_put_is_copied_into_its_messages() {
         (0..40).for_each(|_| _ = put(8));
         let found = [INLINE_BYTES + 8, 48 << 10, 64 << 10, 96 << 10, 97 << 10].map(put);
         assert!(pe.me == 1 || found == [(1, true), (1, true), (2, true), (2, true), (2, false)]);
+    });
+}
+
+static SYNCHRONOUS_SENDS: AtomicUsize = AtomicUsize::new(0);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Issend(
+    from: *const c_void,
+    count: c_int,
+    datatype: ffi::MPI_Datatype,
+    rank: c_int,
+    tag: c_int,
+    comm: ffi::MPI_Comm,
+    request: *mut ffi::MPI_Request,
+) -> c_int {
+    SYNCHRONOUS_SENDS.fetch_add(1, SeqCst);
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Issend(from, count, datatype, rank, tag, comm, request) }
+}
+
+#[test]
+fn fragments_are_long_until_another_context_uses_the_same_target() {
+    Reach::Mpi("messages").run(2, |pe| {
+        let mut bytes = vec![7; 3 << 20];
+        let (from, len) = (local(&mut bytes, false), bytes.len());
+        let put = RemoteOp::PutSignal { to: DATA, from, len, signal: WORD, amo: add(1) };
+        // SAFETY: the source is kept until its ticket is done.
+        let complete = |ctx, op| pe.wait(&unsafe { pe.submit(ctx, 1, op) });
+        // Every fragment but a transfer's last is a synchronous send.
+        let early_fragments = |signals| {
+            count(pe, signals, || complete(CONTEXT, put));
+            SYNCHRONOUS_SENDS.swap(0, SeqCst)
+        };
+        let alone = early_fragments(1);
+        let signal = RemoteOp::PutSignal { to: DATA, from, len: 0, signal: WORD, amo: add(1) };
+        count(pe, 2, || complete(ContextId(1), signal));
+        let beside_another = early_fragments(3);
+        assert!(pe.me == 1 || [alone, beside_another] == [0, 2]);
+        assert!(pe.me == 0 || pe.word(DATA.after(len - 8)) == u64::from_ne_bytes([7; 8]));
+    });
+}
+
+/// Set to make MPI claim to be one that loses receives from any source.
+static IS_MPICH_5: AtomicBool = AtomicBool::new(false);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Get_library_version(text: *mut c_char, len: *mut c_int) -> c_int {
+    let claimed = c"MPICH Version:\t5.0.2\nMPICH Device:\tch4:ucx ofi".to_bytes_with_nul();
+    // SAFETY: the caller's own arguments, and any MPI's text may be that long.
+    unsafe {
+        let status = ffi::PMPI_Get_library_version(text, len);
+        if IS_MPICH_5.load(SeqCst) {
+            text.copy_from(claimed.as_ptr().cast(), claimed.len());
+        }
+        status
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Irecv(
+    to: *mut c_void,
+    count: c_int,
+    datatype: ffi::MPI_Datatype,
+    rank: c_int,
+    tag: c_int,
+    comm: ffi::MPI_Comm,
+    request: *mut ffi::MPI_Request,
+) -> c_int {
+    assert!(rank >= 0 || !IS_MPICH_5.load(SeqCst), "a receive from any source");
+    // SAFETY: the caller's own arguments.
+    unsafe { ffi::PMPI_Irecv(to, count, datatype, rank, tag, comm, request) }
+}
+
+#[test]
+fn on_mpich_5_over_ucx_every_receive_names_its_source() {
+    IS_MPICH_5.store(oxshmem_harness::is_pe(), SeqCst);
+    Reach::Mpi("messages").run(3, |pe| {
+        let signal = |target| {
+            let from = local(&mut [], false);
+            let op = RemoteOp::PutSignal { to: DATA, from, len: 0, signal: WORD, amo: add(1) };
+            // SAFETY: it has no local memory.
+            drop(unsafe { pe.submit(CONTEXT, target, op) });
+        };
+        (0..90).for_each(|step| signal(step % 3));
+        pe.until(|| pe.word(WORD) == 90);
     });
 }
 

@@ -13,7 +13,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use super::outbound::Outbound;
 use super::state::{Engine, Progress};
 use crate::protocol::wire::{
-    Action, Command, MessageHeader, MessageKind, Writer, decode, take_updates, take_word_puts,
+    Action, Bulk, Command, MessageHeader, MessageKind, Writer, decode, take_updates, take_word_puts,
 };
 use crate::protocol::{ContextId, Each, EachOp, INLINE_BYTES, Local, RemoteOp};
 use crate::transport::{Buffers, Envelope, Transport, Transports};
@@ -101,8 +101,8 @@ fn commands() -> impl Strategy<Value = Vec<Command<'static>>> {
         |(kind, len, op, (wide, fetch, operand, comparand))| match kind {
             0 => Action::Put(&DATA[..len]),
             1 => Action::Get(len),
-            2 => Action::BulkPut(len),
-            3 => Action::BulkGet(len),
+            2 => Action::BulkPut(Bulk { len, has_long_fragments: false }),
+            3 => Action::BulkGet(Bulk { len, has_long_fragments: false }),
             4..7 => {
                 let (bytes, width) =
                     (4 + len % 24 / 4 * 4, if wide { Width::Eight } else { Width::Four });
@@ -137,7 +137,7 @@ fn sizes(command: &Command<'_>) -> (usize, usize) {
             let index = if each.records[0] == 0 { 0 } else { 300 };
             ((index + 1) * each.op.element_bytes(), each.fetched_bytes())
         }
-        Action::BulkPut(len) | Action::BulkGet(len) => (len, 0),
+        Action::BulkPut(bulk) | Action::BulkGet(bulk) => (bulk.len, 0),
         Action::Atomic { amo, fetch } => {
             (amo.width.bytes(), amo.width.bytes() * usize::from(fetch))
         }
@@ -160,8 +160,8 @@ fn request(commands: &[Command<'_>]) -> Vec<u8> {
             Action::Put(data) => unsafe { writer.put(at, data.as_ptr(), data.len(), unordered) },
             Action::Each(each) => writer.each(at, each, unordered),
             Action::Get(len) => writer.get(at, len, unordered),
-            Action::BulkPut(len) => writer.bulk_put(at, len, unordered),
-            Action::BulkGet(len) => writer.bulk_get(at, len, unordered),
+            Action::BulkPut(bulk) => writer.bulk_put(at, bulk, unordered),
+            Action::BulkGet(bulk) => writer.bulk_get(at, bulk, unordered),
             Action::Atomic { amo, fetch } => writer.atomic(at, amo, fetch, unordered),
         }
     }

@@ -10,7 +10,9 @@ use oxshmem_core::{Result, error};
 
 use super::each;
 use crate::host_memory;
-use crate::protocol::wire::{self, Action, Command, MessageHeader, MessageKind, UNIT, malformed};
+use crate::protocol::wire::{
+    self, Action, Bulk, Command, MessageHeader, MessageKind, UNIT, malformed,
+};
 use crate::protocol::{ContextId, EachOp, Local};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::Envelope;
@@ -97,6 +99,12 @@ impl Inbound {
         while !body.is_empty() {
             let Command { at, action, unordered } = wire::decode(&mut body)?;
             let place = |len| mine(locate(segments, at, len, me));
+            let bulk_place = |bulk: Bulk| match place(bulk.len)? {
+                gpu if bulk.has_long_fragments && !gpu.is_host() => {
+                    Err(malformed("fragments too long to stage"))
+                }
+                place => Ok(place),
+            };
             // SAFETY: each address has been checked against a segment, which stays mapped, and each
             // fetch against the reply, which is kept until its steps are done.
             unsafe {
@@ -139,15 +147,17 @@ impl Inbound {
                     Action::Get(len) => {
                         pipeline.copy(io, Local::host(fetch(len)?), place(len)?, len, unordered)?;
                     }
-                    Action::BulkPut(len) => {
-                        let transfer =
-                            Transfer::Receive { to: place(len)?, from: Envelope::puts(pe, ctx) };
-                        pipeline.transfer(transfer, len, unordered);
+                    Action::BulkPut(bulk) => {
+                        let transfer = Transfer::Receive {
+                            to: bulk_place(bulk)?,
+                            from: Envelope::puts(pe, ctx),
+                        };
+                        pipeline.bulk(transfer, bulk, unordered);
                     }
-                    Action::BulkGet(len) => {
+                    Action::BulkGet(bulk) => {
                         let transfer =
-                            Transfer::Send { to: Envelope::gets(pe, ctx), from: place(len)? };
-                        pipeline.transfer(transfer, len, unordered);
+                            Transfer::Send { to: Envelope::gets(pe, ctx), from: bulk_place(bulk)? };
+                        pipeline.bulk(transfer, bulk, unordered);
                     }
                 }
             }

@@ -7,6 +7,7 @@
 //! thread to poll it. A stream of small operations avoids the lock through `queue.rs`.
 
 mod each;
+mod fragment_size;
 #[cfg(test)]
 mod fuzz;
 mod inbound;

@@ -12,9 +12,12 @@ use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 
+use super::fragment_size::Sharing;
 use super::queue::Loan;
 use super::ticket::Counter;
-use crate::protocol::wire::{MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed};
+use crate::protocol::wire::{
+    Bulk, MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed,
+};
 use crate::protocol::{ContextId, Each, INLINE_BYTES, RemoteOp};
 use crate::transfer::{Io, Pipeline, Transfer};
 use crate::transport::{Envelope, Request, Transports};
@@ -59,6 +62,7 @@ pub struct Pipelines {
     pub receiving: Pipeline,
     /// Operations that need no message, since the target's memory is mapped or registered.
     pub direct: Pipeline,
+    pub sharing: Sharing,
 }
 
 pub struct Outbound {
@@ -320,19 +324,25 @@ impl Outbound {
     /// is free or the data has arrived.
     ///
     /// # Safety
-    /// Its local memory is valid until then.
-    pub unsafe fn add_bulk(&mut self, op: &RemoteOp, unordered: bool) -> (Counter, u64) {
+    /// Its local memory is valid until then. With long fragments, that is host memory.
+    pub unsafe fn add_bulk(
+        &mut self,
+        op: &RemoteOp,
+        has_long_fragments: bool,
+        unordered: bool,
+    ) -> (Counter, u64) {
+        let bulk = |len| Bulk { len, has_long_fragments };
         let (mut writer, pipelines) =
             (Writer(&mut self.batch), self.pipelines.get_or_insert_default());
         let (counter, pipeline, transfer, len) = match *op {
             RemoteOp::Get { to, from, len } => {
-                writer.bulk_get(from, len, unordered);
+                writer.bulk_get(from, bulk(len), unordered);
                 let transfer =
                     Transfer::Receive { to, from: Envelope::gets(self.pe, self.context) };
                 (Counter::Received, &mut pipelines.receiving, transfer, len)
             }
             RemoteOp::Put { to, from, len } | RemoteOp::PutSignal { to, from, len, .. } => {
-                writer.bulk_put(to, len, unordered);
+                writer.bulk_put(to, bulk(len), unordered);
                 if let RemoteOp::PutSignal { signal, amo, .. } = *op {
                     writer.atomic(signal, amo, false, false);
                 }
@@ -343,7 +353,7 @@ impl Outbound {
         };
         self.bulk_cost += len.min(BULK_COST);
         // SAFETY: the caller's promise. The target keeps the order, so this side need not.
-        unsafe { pipeline.transfer(transfer, len, true) };
+        unsafe { pipeline.bulk(transfer, bulk(len), true) };
         (counter, pipeline.end())
     }
 

@@ -355,8 +355,10 @@ impl Engine {
         if at.segment() != 0 {
             flow.user_data_until = flow.this_batch();
         }
-        // SAFETY: the caller's promise.
-        let (counter, value) = unsafe { flow.add_bulk(op, unordered) };
+        let has_long_fragments = self.wants_long_fragments(index, op)?;
+        let flow = &mut self.outbound[index as usize];
+        // SAFETY: the caller's promise, and only host memory gets long fragments.
+        let (counter, value) = unsafe { flow.add_bulk(op, has_long_fragments, unordered) };
         list_once(&mut self.transferring, &mut flow.listed_transferring, index);
         // Beside bulk data an acknowledgement costs little, and it spares a quiet its round trip.
         flow.flush(&mut self.io.transports, !matches!(op, RemoteOp::PutSignal { .. }))?;

@@ -19,12 +19,16 @@ pub const UNIT: usize = 16;
 pub const MESSAGE_BYTES: usize = 60 << 10;
 /// Bulk data travels apart from its command, in fragments of this size.
 pub const FRAGMENT_BYTES: usize = 1 << 20;
+/// The size of its fragments if its command asks for long ones.
+pub const LONG_FRAGMENT_BYTES: usize = 4 << 20;
 
 /// Codes 1 to 8 are puts of that many bytes, held in the value.
 const PUT: u8 = 9;
 const GET: u8 = 10;
 const BULK_PUT: u8 = 11;
 const BULK_GET: u8 = 12;
+/// Added to the length in either of those: its fragments are long.
+const LONG_FRAGMENTS: u64 = 1 << 63;
 /// Its value is, from the low end, 32 bits of count, 16 of element size, and the code of the operation.
 const EACH: u8 = 13;
 /// An atomic's code is this, plus [`FETCH`] and [`WIDE`] as needed, plus its [`AtomicOp`].
@@ -97,6 +101,27 @@ impl MessageHeader {
     }
 }
 
+/// Data that travels apart from its command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bulk {
+    pub len: usize,
+    /// Whether its fragments have [`LONG_FRAGMENT_BYTES`]. Both its ends are then in host memory.
+    pub has_long_fragments: bool,
+}
+
+impl Bulk {
+    fn encode(self) -> u64 {
+        self.len as u64 | if self.has_long_fragments { LONG_FRAGMENTS } else { 0 }
+    }
+
+    fn decode(value: u64) -> Result<Self> {
+        match (value & !LONG_FRAGMENTS) as usize {
+            0 => Err(malformed("a length out of range")),
+            len => Ok(Self { len, has_long_fragments: value & LONG_FRAGMENTS != 0 }),
+        }
+    }
+}
+
 /// What a command does at its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action<'a> {
@@ -104,10 +129,10 @@ pub enum Action<'a> {
     Put(&'a [u8]),
     /// Adds this many bytes to the reply.
     Get(usize),
-    /// Receives this many bytes, which the origin sends as fragments.
-    BulkPut(usize),
-    /// Sends this many bytes back as fragments.
-    BulkGet(usize),
+    /// Receives data that the origin sends as fragments.
+    BulkPut(Bulk),
+    /// Sends data back as fragments.
+    BulkGet(Bulk),
     /// With `fetch`, adds the old value to the reply.
     Atomic { amo: Amo, fetch: bool },
     /// Works on elements of the array that starts there.
@@ -177,12 +202,12 @@ impl Writer<'_> {
         self.command(GET, unordered, from, len as u64);
     }
 
-    pub fn bulk_put(&mut self, to: Addr, len: usize, unordered: bool) {
-        self.command(BULK_PUT, unordered, to, len as u64);
+    pub fn bulk_put(&mut self, to: Addr, bulk: Bulk, unordered: bool) {
+        self.command(BULK_PUT, unordered, to, bulk.encode());
     }
 
-    pub fn bulk_get(&mut self, from: Addr, len: usize, unordered: bool) {
-        self.command(BULK_GET, unordered, from, len as u64);
+    pub fn bulk_get(&mut self, from: Addr, bulk: Bulk, unordered: bool) {
+        self.command(BULK_GET, unordered, from, bulk.encode());
     }
 }
 
@@ -270,8 +295,8 @@ pub fn decode<'a>(body: &mut &'a [u8]) -> Result<Command<'a>> {
             Action::Put(&data[..len])
         }
         GET => Action::Get(len(INLINE_BYTES)?),
-        BULK_PUT => Action::BulkPut(len(usize::MAX)?),
-        BULK_GET => Action::BulkGet(len(usize::MAX)?),
+        BULK_PUT => Action::BulkPut(Bulk::decode(value)?),
+        BULK_GET => Action::BulkGet(Bulk::decode(value)?),
         EACH => Action::Each(decode_each(value, &mut rest)?),
         ATOMIC.. => {
             let (op, width, fetch) = decode_atomic(code)?;

@@ -99,6 +99,8 @@ impl Transfer {
                 return 64;
             }
             Self::Copy { .. } => true,
+            // A second long one would double the delay, and gain nothing.
+            Self::Send { .. } | Self::Receive { .. } if len > FRAGMENT_BYTES => return 1,
             Self::Send { from: local, .. } | Self::Receive { to: local, .. } => !local.is_host(),
             Self::RmaPut { .. } | Self::RmaGet { .. } => false,
         };

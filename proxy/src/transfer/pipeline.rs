@@ -18,7 +18,7 @@ use super::gpu_memory::{GpuAction, GpuOp};
 use super::staging::write_result;
 use crate::host_memory::{self, copy};
 use crate::protocol::Local;
-use crate::protocol::wire::FRAGMENT_BYTES;
+use crate::protocol::wire::{Bulk, FRAGMENT_BYTES, LONG_FRAGMENT_BYTES};
 
 /// Puts to GPU memory up to this size are made of stores, which beats starting a copy.
 const STORE_BYTES: usize = 256;
@@ -34,6 +34,7 @@ enum Step {
 struct QueuedTransfer {
     transfer: Transfer,
     len: usize,
+    fragment_bytes: usize,
     /// How many bytes have been started as fragments.
     started: usize,
     /// Owns the source of a store that had to be queued. It is read as the fragment starts.
@@ -127,7 +128,8 @@ impl Pipeline {
             // SAFETY: the caller vouches for the source, and the vector is as long.
             unsafe { copy(data.as_mut_ptr(), from, len) };
             let transfer = Transfer::Copy { to, from: Local::host(data.as_mut_ptr()) };
-            let step = QueuedTransfer { transfer, len, started: 0, _data: data };
+            let fragment_bytes = transfer.fragment_bytes();
+            let step = QueuedTransfer { transfer, len, fragment_bytes, started: 0, _data: data };
             self.queue.push_back((Step::Transfer(Box::new(step)), unordered));
         }
         Ok(())
@@ -247,7 +249,19 @@ impl Pipeline {
     /// # Safety
     /// `len` is above 0, and the transfer's memory is valid for it until the step is done.
     pub unsafe fn transfer(&mut self, transfer: Transfer, len: usize, unordered: bool) {
-        let step = QueuedTransfer { transfer, len, started: 0, _data: Vec::new() };
+        // SAFETY: the caller's promise.
+        unsafe { self.bulk(transfer, Bulk { len, has_long_fragments: false }, unordered) }
+    }
+
+    /// Like [`Self::transfer`], with a choice of fragments.
+    ///
+    /// # Safety
+    /// As there. With long fragments, the transfer's memory is the host's.
+    pub unsafe fn bulk(&mut self, transfer: Transfer, bulk: Bulk, unordered: bool) {
+        let Bulk { len, has_long_fragments } = bulk;
+        let fragment_bytes =
+            if has_long_fragments { LONG_FRAGMENT_BYTES } else { transfer.fragment_bytes() };
+        let step = QueuedTransfer { transfer, len, fragment_bytes, started: 0, _data: Vec::new() };
         self.queue.push_back((Step::Transfer(Box::new(step)), unordered));
     }
 
@@ -344,7 +358,7 @@ impl Pipeline {
             Step::Atomic(word, amo, result) => unsafe { apply(*word, *amo, *result) },
             Step::Transfer(step) => {
                 while step.started < step.len {
-                    let len = step.transfer.fragment_bytes().min(step.len - step.started);
+                    let len = step.fragment_bytes.min(step.len - step.started);
                     if self.fragments >= step.transfer.depth(len)
                         || step.transfer.sends_at_once() && self.is_staging()
                     {

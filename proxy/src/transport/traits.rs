@@ -105,6 +105,11 @@ pub trait Transport: Send {
         false
     }
 
+    /// Whether a fragment may have up to `LONG_FRAGMENT_BYTES`. All PEs give the same answer.
+    fn takes_long_fragments(&self) -> bool {
+        false
+    }
+
     /// Replaces `message` with the next that has arrived from any PE, and gives its sender. `None`
     /// means that there is none yet.
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>>;
@@ -112,7 +117,7 @@ pub trait Transport: Send {
     /// Continues the sends that are under way. Gives whether any needs another call.
     fn advance(&mut self, spare: &mut Buffers) -> Result<bool>;
 
-    /// Starts to send a fragment of at most `FRAGMENT_BYTES`, and gives a token for
+    /// Starts to send a fragment, by default of at most `FRAGMENT_BYTES`, and gives a token for
     /// [`is_done`](Self::is_done). A `synchronous` send is not done before the peer has begun to
     /// receive it, which keeps a long transfer from piling up there.
     ///

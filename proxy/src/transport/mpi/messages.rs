@@ -117,6 +117,10 @@ impl Transport for MpiTransport {
         self.send_cost.is_high()
     }
 
+    fn takes_long_fragments(&self) -> bool {
+        true
+    }
+
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
         if self.probes {
             if self.posted.len() < POSTED {
