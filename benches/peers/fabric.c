@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MEDIUM = 64 << 10, BULK = 4 << 20, KEY = 1, SAMPLES = 1 << 16 };
 
@@ -77,6 +78,20 @@ static double micros(void (*work)(size_t), size_t bytes) {
   return times[count / 2];
 }
 
+/* The median time of a round trip after a pause, as long as those of benches/network. */
+static double micros_after_pauses(void) {
+  double times[120];
+  int count = sizeof times / sizeof *times;
+  for (int step = 0; step < count; step++) {
+    usleep(5000 + step * 37 % 1000);
+    double start = MPI_Wtime();
+    ask(8);
+    times[step] = 1e6 * (MPI_Wtime() - start);
+  }
+  qsort(times, count, sizeof *times, ascending);
+  return times[count / 2];
+}
+
 static void open_endpoint(int rank) {
   struct fi_info *hints = fi_allocinfo(), *info;
   hints->caps = FI_TAGGED | FI_RMA;
@@ -129,6 +144,7 @@ int main(int argc, char **argv) {
     require(!memcmp(inbox, source, BULK), "the messages' data");
   } else {
     printf("libfabric round trip\t%f\n", micros(ask, 8));
+    printf("libfabric round trip after a pause\t%f\n", micros_after_pauses());
     printf("fi_tsend 64 KiB\t%f\n", MEDIUM / micros(ask, MEDIUM) / 1e3);
     printf("fi_tsend 4 MiB\t%f\n", BULK / micros(ask, BULK) / 1e3);
     printf("fi_write 64 KiB\t%f\n", MEDIUM / micros(put, MEDIUM) / 1e3);

@@ -9,6 +9,7 @@ const WAKING: &[&str] = &[
     "MPI round trip",
     "libfabric round trip",
     "MPI round trip after a pause",
+    "libfabric round trip after a pause",
     "UDP echo by a sleeping thread",
 ];
 
