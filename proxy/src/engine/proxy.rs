@@ -12,6 +12,7 @@ use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
 use super::queue::Directory;
+use super::outbound::is_inline;
 use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
@@ -176,7 +177,8 @@ impl Proxy {
         op: &RemoteOp,
     ) -> Result<Option<Ticket>> {
         // SAFETY: the caller's promise.
-        self.start_with(ctx, |engine| unsafe { engine.submit(ctx, pe, op) })
+        let submit = |engine: &mut Engine| unsafe { engine.submit(ctx, pe, op) };
+        self.start_with(ctx, |engine| self.shared.transferring(!is_inline(op), || submit(engine)))
     }
 
     /// Like [`submit`](Self::submit), for an operation on each of many elements of the array at `array`.

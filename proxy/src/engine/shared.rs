@@ -89,6 +89,9 @@ pub struct SharedEngine {
     /// When a thread of the program last polled, in nanoseconds since `started`.
     program_polled: AtomicU64,
     started: Instant,
+    /// A thread of the program holds the lock for a poll or for bulk data. Either can take as long as
+    /// a fragment's copy.
+    pub program_transfers: AtomicBool,
     /// The system's number for the proxy thread, or 0.
     pub thread_id: AtomicI32,
 }
@@ -103,6 +106,7 @@ impl SharedEngine {
             needs_ring: AtomicBool::new(false),
             program_polled: AtomicU64::new(0),
             started: Instant::now(),
+            program_transfers: AtomicBool::new(false),
             thread_id: AtomicI32::new(0),
         }
     }
@@ -121,11 +125,22 @@ impl SharedEngine {
     pub fn poll_for_program(&self) -> Option<Progress> {
         let now = Instant::now();
         self.program_polled.store((now - self.started).as_nanos() as u64, Relaxed);
-        let progress = self.locked.try_lock()?.poll_for_program(now);
+        let mut locked = self.locked.try_lock()?;
+        let progress = self.transferring(true, || locked.poll_for_program(now));
+        drop(locked);
         progress.map_err(|error| self.fail(error)).ok()
     }
 
-    /// The same on the proxy thread.
+    /// Runs `work` under the caller's lock, and sets `program_transfers` meanwhile if it `may_be_long`.
+    #[inline(always)]
+    pub fn transferring<T>(&self, may_be_long: bool, work: impl FnOnce() -> T) -> T {
+        self.program_transfers.store(may_be_long, Relaxed);
+        let result = work();
+        self.program_transfers.store(false, Relaxed);
+        result
+    }
+
+    /// [`Self::poll_for_program`], on the proxy thread.
     pub fn poll_for_thread(&self, hold_batches: bool, now: Instant) -> Option<Progress> {
         let progress = self.locked.try_lock()?.poll_for_thread(hold_batches, now);
         progress.map_err(|error| self.fail(error)).ok()

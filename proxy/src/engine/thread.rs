@@ -100,7 +100,8 @@ impl<'a> Thread<'a> {
     fn step(&mut self) {
         let (shared, now) = (self.shared, Instant::now());
         let program_polled = shared.program_polled();
-        let program_polls = now < program_polled + PROGRAM_POLL_INTERVAL;
+        let program_polls =
+            now < program_polled + PROGRAM_POLL_INTERVAL || shared.program_transfers.load(Relaxed);
         self.schedule.program_polled(program_polled.min(now));
         if shared.kernel_launched.swap(false, Relaxed) {
             self.schedule.kernel_launched(now);
