@@ -11,7 +11,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::outbound::Outbound;
-use super::state::{Engine, Progress};
+use super::progress::Progress;
+use super::state::Engine;
 use crate::protocol::wire::{
     Action, Bulk, Command, MessageHeader, MessageKind, Writer, decode, take_updates, take_word_puts,
 };

@@ -17,6 +17,7 @@ mod lock;
 mod ordering_tests;
 mod outbound;
 mod pieces;
+mod progress;
 mod proxy;
 mod queue;
 #[cfg(test)]
@@ -31,8 +32,9 @@ mod ticket;
 #[cfg(test)]
 mod waking_tests;
 
+pub use progress::Activity;
 pub use proxy::{Config, Proxy};
-pub use request_source::{Activity, RequestSource, Submitter};
+pub use request_source::{RequestSource, Submitter};
 #[cfg(feature = "gpu")]
 pub use thread::is_proxy_thread;
 pub use ticket::Ticket;

@@ -4,23 +4,10 @@
 use oxshmem_core::Result;
 use oxshmem_core::segment::Addr;
 
+use super::progress::Activity;
 use super::state::Engine;
 use super::ticket::Ticket;
 use crate::protocol::{ContextId, RemoteOp};
-
-/// What a [`RequestSource`] found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Activity {
-    /// Nothing, and nothing is expected: the proxy thread may sleep for about a millisecond.
-    Idle,
-    /// Nothing, but a kernel that the program launches is likely to make requests: the proxy thread
-    /// sleeps only briefly.
-    Likely,
-    /// Nothing, but a kernel may make a request at any moment: the proxy thread keeps polling.
-    Expecting,
-    /// It submitted or completed something.
-    Worked,
-}
 
 /// Something that the engine polls for requests. It is called under the engine's lock, from
 /// whichever thread polls, so it must not wait for the GPU, allocate on it, or call the

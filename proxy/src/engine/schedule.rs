@@ -6,8 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::request_source::Activity;
-use super::state::Progress;
+use super::progress::{Activity, Progress};
 use crate::transport::Ring;
 
 /// How long it spins after serving a request, in case another follows.

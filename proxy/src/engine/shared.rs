@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use oxshmem_core::{Error, Result};
 
 use super::lock::{EngineGuard, EngineLock};
-use super::request_source::{Activity, RequestSource, Submitter};
-use super::state::{Engine, Progress};
+use super::progress::{Activity, Progress};
+use super::request_source::{RequestSource, Submitter};
+use super::state::Engine;
 use crate::protocol::ContextId;
 
 /// How long a stall report waits for the lock.

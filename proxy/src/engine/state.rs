@@ -13,8 +13,8 @@ use oxshmem_core::{Result, error};
 use super::inbound::Inbound;
 use super::isolation::Isolation;
 use super::outbound::{CREDIT, Outbound};
+use super::progress::Progress;
 use super::queue::{Loan, Queue};
-use super::request_source::Activity;
 use super::ticket::{Counter, Threshold, Ticket};
 use crate::protocol::wire::{MessageHeader, MessageKind, malformed};
 use crate::protocol::{ContextId, MAX_CONTEXTS};
@@ -38,21 +38,6 @@ pub struct ContextState {
     pub incomplete: Vec<u32>,
     /// Whether it is on the engine's list `incomplete`.
     pub listed_incomplete: bool,
-}
-
-/// What one poll found.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
-    /// A request was served, or a transfer advanced.
-    pub served: bool,
-    /// A batch was sent, or a reply came.
-    pub exchanged: bool,
-    /// Something is under way that only polling will finish.
-    pub busy: bool,
-    /// The program had left a batch open.
-    pub held_batches: bool,
-    /// What the request sources found, if there are any.
-    pub kernels: Option<Activity>,
 }
 
 /// Its methods never wait. Those that `Proxy` has too are described there.

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::error;
 
+use super::progress::Progress;
 use super::schedule::{LONGEST_UNRUNG_SLEEP, Pause, Plan, Schedule};
 use super::shared::SharedEngine;
-use super::state::Progress;
 use crate::transport::{Doorbell, Ring, ThreadState};
 
 /// The program counts as polling for this long after a poll.

@@ -3,11 +3,12 @@
 //! Neither MPI nor shared memory has a way to sleep until a message comes. So the thread sleeps on
 //! datagram sockets, and a sender *rings* it with a datagram: over a Unix socket within the node
 //! (`node.rs`), and over UDP beyond it (`network.rs`). `policy.rs` decides when. A ring carries no
-//! data and may be lost, so the thread has a timer too.
+//! message and may be lost, so the thread has a timer too.
 
 mod network;
 mod node;
 mod policy;
+mod ring;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -20,18 +21,8 @@ use node::NodeDoorbell;
 use oxshmem_core::Result;
 use policy::Policy;
 pub use policy::Request;
+pub use ring::Ring;
 use rustix::event::{PollFd, PollFlags, poll};
-
-/// What a ring asks of the thread that it wakes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ring {
-    /// To look at what its own process has left for it.
-    Own,
-    /// To receive a message.
-    Message,
-    /// To poll for a while, since a transfer by RMA moves only while its target does.
-    Rma,
-}
 
 /// How soon the proxy thread finds a message that no ring announces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

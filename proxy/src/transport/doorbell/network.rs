@@ -12,7 +12,7 @@ use oxshmem_core::{Result, error};
 use rustix::rand::{GetRandomFlags, getrandom};
 use socket2::{SockFilter, SockRef};
 
-use super::Ring;
+use super::ring::Ring;
 use crate::transport::traits::Bootstrap;
 
 /// How many of its host's addresses a PE offers.

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxshmem_core::descriptors::StandardNumbers;
 use oxshmem_core::{Result, error};
 
-use super::Ring;
 use super::network::random_word;
+use super::ring::Ring;
 
 pub struct NodeDoorbell {
     socket: UnixDatagram,
