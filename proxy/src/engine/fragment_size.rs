@@ -15,15 +15,6 @@ use crate::protocol::wire::FRAGMENT_BYTES;
 /// How long a flow keeps to short fragments once it has noticed another context.
 const SHARED_FOR: Duration = Duration::from_millis(20);
 
-/// What a flow has noticed of other contexts' operations on its PE.
-#[derive(Default)]
-pub struct Sharing {
-    /// A sum that grows with those operations.
-    seen: u64,
-    /// When it was last seen to have grown.
-    grew: Option<Instant>,
-}
-
 impl Engine {
     /// Whether `op`, a bulk transfer of the flow at `index`, is to have long fragments.
     pub(super) fn wants_long_fragments(&mut self, index: u32, op: &RemoteOp) -> Result<bool> {

@@ -12,7 +12,6 @@ use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 
-use super::fragment_size::Sharing;
 use super::queue::Loan;
 use super::ticket::Counter;
 use crate::protocol::wire::{
@@ -50,6 +49,15 @@ impl Run {
             _ => None,
         }
     }
+}
+
+/// What a flow has noticed of other contexts' operations on its PE.
+#[derive(Default)]
+pub struct Sharing {
+    /// A sum that grows with those operations.
+    pub seen: u64,
+    /// When it was last seen to have grown.
+    pub grew: Option<std::time::Instant>,
 }
 
 /// The work that a flow does in this process. Most flows have none, so it is allocated on first

@@ -11,8 +11,8 @@ use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
-use super::queue::Directory;
 use super::outbound::is_inline;
+use super::queue::Directory;
 use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
