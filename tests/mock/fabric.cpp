@@ -52,6 +52,9 @@ const Provider &provider() {
   abort();
 }
 
+// Far less than a real provider's, so that the tests reach it.
+constexpr size_t MESSAGE_BYTES = 1 << 20;
+
 bool demands(int mode) { return provider().mr_mode & mode; }
 
 // The real library, by the name that only its link for compilers has.
@@ -180,6 +183,7 @@ int register_memory(fid *object, const fi_mr_attr *given, uint64_t flags, fid_mr
 // Checks the local side of an operation, and gives whether it lies on a GPU.
 template <class Message> bool check_local(Domain &domain, const Message &message, uint64_t access) {
   const iovec &range = *message.msg_iov;
+  RULE(range.iov_len <= MESSAGE_BYTES, "an operation is within max_msg_size");
   auto *given = (Region *)(message.desc ? *message.desc : nullptr);
   bool on_gpu = std::any_of(domain.regions.begin(), domain.regions.end(), [&](Region *region) {
     return region->is_gpu && region->holds({range.iov_base, 1});
@@ -310,7 +314,7 @@ API int fi_getinfo(uint32_t, const char *, const char *, uint64_t, const fi_info
     offer->next = *result, *result = offer;
     offer->caps |= hints->caps & FI_HMEM, offer->mode = FI_CONTEXT2;
     offer->tx_attr->inject_size = provider().inject_bytes;
-    offer->ep_attr->mem_tag_format = provider().tag_mask;
+    offer->ep_attr->mem_tag_format = provider().tag_mask, offer->ep_attr->max_msg_size = MESSAGE_BYTES;
     offer->domain_attr->mr_mode = mr_mode, offer->domain_attr->mr_key_size = provider().key_bytes;
     set_text(offer->domain_attr->name, card), set_text(offer->fabric_attr->prov_name, provider().name);
   }
