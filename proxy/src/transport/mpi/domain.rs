@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::calls::{Request, call};
 use super::communicator::Communicator;
+use super::first_window::FirstWindow;
 use super::window::{self, WindowProxy};
 use super::window_thread::WindowQueue;
 use super::window_trial::windows_pay;
@@ -31,13 +32,16 @@ pub struct MpiDomain {
 struct Windows {
     queue: WindowQueue,
     thread: JoinHandle<()>,
+    first: FirstWindow,
     by_segment: BTreeMap<u8, WindowProxy>,
 }
 
 impl Windows {
-    fn start() -> Result<Self> {
+    /// Collective.
+    fn start(network: &Communicator) -> Result<Self> {
         let (queue, thread) = WindowQueue::start()?;
-        Ok(Self { queue, thread, by_segment: BTreeMap::new() })
+        let first = FirstWindow::create(network, &queue)?;
+        Ok(Self { queue, thread, first, by_segment: BTreeMap::new() })
     }
 
     /// Ends the thread, and frees the windows. Collective, when no registration is left.
@@ -48,8 +52,14 @@ impl Windows {
         // A panic on it has been reported, and has nothing to add here.
         _ = self.thread.join();
         // SAFETY: only that thread used them.
-        windows.into_iter().try_for_each(|window| unsafe { window::free(window) })
+        windows.into_iter().try_for_each(|window| unsafe { window::free(window) })?;
+        // SAFETY: as above.
+        unsafe { self.first.free() }
     }
+}
+
+fn refusal(why: Error) -> Error {
+    error!(Unavailable, "this MPI cannot make windows here ({why}): set OXSHMEM_TRANSPORT=messages")
 }
 
 impl MpiDomain {
@@ -60,7 +70,9 @@ impl MpiDomain {
         let windows_required = setting == Choice::Windows;
         let tries = setting == Choice::Auto && has_cards && network.size() > 1;
         let uses_windows = windows_required || tries && windows_pay(&network)?;
-        let windows = Mutex::new(uses_windows.then(Windows::start).transpose()?);
+        let windows = Mutex::new(
+            uses_windows.then(|| Windows::start(&network)).transpose().map_err(refusal)?,
+        );
         Ok(Self { network: Mutex::new(Some(network)), uses_windows, windows_required, windows })
     }
 
@@ -87,10 +99,7 @@ impl Domain for MpiDomain {
         let proxy = by_segment.entry(segment.id()).or_insert_with(none);
         // SAFETY: the caller's promise.
         match self.with_network(|network| unsafe { proxy.extend(network, segment) }) {
-            Err(why) if self.windows_required => Err(error!(
-                Unavailable,
-                "OXSHMEM_TRANSPORT=windows, but this MPI cannot make them here ({why}): unset it"
-            )),
+            Err(why) if self.windows_required => Err(refusal(why)),
             _ => Ok(Some(Arc::new(proxy.clone()))),
         }
     }

@@ -8,6 +8,7 @@ mod communicator;
 mod control;
 mod domain;
 mod finalize_workaround;
+mod first_window;
 mod library;
 mod messages;
 mod process;
