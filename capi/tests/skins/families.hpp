@@ -76,17 +76,15 @@ ANYWHERE Heap load(const Test &t) {
 }
 
 template <class T> ANYWHERE void prepare(const Test &t) {
-    T source[SLOTS], dest[SLOTS];
-    for (int i = 0; i < SLOTS; ++i) source[i] = T(float(value(t.me, i))), dest[i] = T(float(OLD));
     Heap heap = {{}, {}, 1};
-    memcpy(heap.source, source, sizeof source), memcpy(heap.dest, dest, sizeof dest);
+    T *source = (T *)heap.source, *dest = (T *)heap.dest;
+    for (int i = 0; i < SLOTS; ++i) source[i] = T(float(value(t.me, i))), dest[i] = T(float(OLD));
     store(t, heap);
 }
 
 template <class T> ANYWHERE void verify(const Test &t, const int *wanted, uint64_t signal, const char *call) {
     Heap heap = load(t);
-    T dest[SLOTS];
-    memcpy((void *)dest, heap.dest, sizeof dest);
+    const T *dest = (const T *)heap.dest;
     for (int i = 0; i < SLOTS && rank() == 0; ++i) {
         if (float(dest[i]) == wanted[i] && heap.signal == signal) continue;
         printf("%s: dest[%d] is %g, not %d, or the signal is %d\n", call, i, float(dest[i]), wanted[i], int(heap.signal));
