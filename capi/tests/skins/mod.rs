@@ -217,9 +217,27 @@ fn both_headers_compile_for_both_vendors() {
         "-c",
         &both,
     ]));
-    let mut hipcc = tool("hipcc");
-    hipcc.env("HIP_PLATFORM", "amd").args(["-std=c++17", "--offload-arch=gfx90a", "-fgpu-rdc"]);
-    succeed(hipcc.args([&both, "-lnvshmem_host", "-lnvshmem_device", "-o", "both"]));
+
+    // As rocSHMEM's own examples are built.
+    let folder = PREFIX.join("both");
+    let project = "cmake_minimum_required(VERSION 3.16)\nproject(both CXX)\nfind_package(rocshmem REQUIRED)\n\
+                   add_executable(both both.cpp)\ntarget_link_libraries(both roc::rocshmem -fgpu-rdc)\n";
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("CMakeLists.txt"), project).unwrap();
+    fs::copy(both, folder.join("both.cpp")).unwrap();
+    for args in [["-B", "."], ["--build", "."]] {
+        let mut cmake = Command::new("cmake");
+        cmake
+            .current_dir(&folder)
+            .env("CMAKE_PREFIX_PATH", PREFIX.join("compat"))
+            .env("HIP_PLATFORM", "amd");
+        succeed(
+            cmake
+                .env("CXX", "hipcc")
+                .env("CXXFLAGS", "-std=c++17 --offload-arch=gfx90a")
+                .args(args),
+        );
+    }
 }
 
 #[test]
