@@ -209,14 +209,15 @@ fn their_builds_work_and_find_nothing_unasked() {
 #[ignore = "needs the compilers of scripts/test"]
 fn both_headers_compile_for_both_vendors() {
     let (tools, both) = (std::env::var("OXSHMEM_TOOLS").unwrap(), source("both.hip"));
-    succeed(tool(format!("{tools}/cuda/bin/nvcc")).args([
+    let mut nvcc = tool(format!("{tools}/cuda/bin/nvcc"));
+    nvcc.args([
         "-arch=sm_90",
         "-Werror=all-warnings",
-        "-x",
-        "cu",
-        "-c",
-        &both,
-    ]));
+        "-Xnvlink=--warning-as-error",
+        "-rdc=true",
+        "-dlink",
+    ]);
+    succeed(nvcc.args(["-x", "cu", &both, "-lnvshmem_device"]));
 
     // As rocSHMEM's own examples are built.
     let folder = PREFIX.join("both");
