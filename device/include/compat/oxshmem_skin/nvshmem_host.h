@@ -23,11 +23,6 @@ static inline void oxshmem_nv_init_(unsigned flags, const nvshmemx_init_attr_t *
         fprintf(stderr, "oxshmem: %s: flags ask for a communicator or a unique id, and attr has none\n", call->name_);
         exit(1);
     }
-    if (attr && attr->args.version == OXSHMEM_NV_ARGS_VERSION_ && attr->args.cuda_device_id != -1 &&
-        OXSHMEM_NV_SET_DEVICE_(attr->args.cuda_device_id)) {
-        fprintf(stderr, "oxshmem: %s: cuda_device_id is %d, which is no usable GPU\n", call->name_, attr->args.cuda_device_id);
-        exit(1);
-    }
     shmemx_entry_read_variables_of("NVSHMEM", call);
     if (oxshmem_start_(comm, by->id, by->myrank, by->nranks, call)) exit(1);
     if (!shmemx_entry_team_of(OXSHMEM_NODE_TEAM_, call)) {
@@ -38,6 +33,15 @@ static inline void oxshmem_nv_init_(unsigned flags, const nvshmemx_init_attr_t *
         shmemx_entry_team_number(same_rank, OXSHMEM_SAME_RANK_TEAM_, call);
     }
     shmemx_entry_gpu_open(SHMEMX_GPU_IF_CHOSEN | SHMEMX_GPU_SYNC_MEMOPS, call);
+}
+
+/* It is apart from the start, so that a program which gives no `attr` need not link the GPU's runtime. */
+static inline void oxshmem_nv_choose_gpu_(const nvshmemx_init_attr_t *attr, oxshmem_call_t_ call) {
+    if (attr && attr->args.version == OXSHMEM_NV_ARGS_VERSION_ && attr->args.cuda_device_id != -1 &&
+        OXSHMEM_NV_SET_DEVICE_(attr->args.cuda_device_id)) {
+        fprintf(stderr, "oxshmem: %s: cuda_device_id is %d, which is no usable GPU\n", call->name_, attr->args.cuda_device_id);
+        exit(1);
+    }
 }
 
 /* NVSHMEM counts as bootstrapped for good once it has started. */
