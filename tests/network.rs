@@ -201,7 +201,8 @@ fn no_memory_is_in_two_windows_and_a_transfer_may_span_several() {
                 assert!(data.view(3..).to_vec()? == pattern(len + world.ring(1), len - 3));
                 world.heap().free(data)?;
             }
-            let windows = WINDOWS.lock().unwrap();
+            // The first is the transport's own.
+            let windows = WINDOWS.lock().unwrap().split_off(1);
             let adjoin = windows.windows(2).all(|pair| pair[0].end == pair[1].start);
             assert!(windows.len() >= 3 && adjoin, "{windows:x?}");
             Ok(())
