@@ -169,6 +169,7 @@ fn their_builds_work_and_find_nothing_unasked() {
         "-o",
         "linked",
     ]));
+    succeed(tool("cc").args(["-D__HIP_PLATFORM_AMD__", "-Werror", "-fsyntax-only", &host]));
     let absent = tool("cc").args([&cuda, "-DABSENT", "-fsyntax-only", &host]).output().unwrap();
     assert!(
         !absent.status.success()

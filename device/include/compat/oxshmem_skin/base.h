@@ -38,7 +38,10 @@ typedef unsigned long uint64_t;
 typedef long ptrdiff_t;
 #endif
 
-#ifdef OXSHMEM_ON_HIP_
+#if defined(OXSHMEM_ON_HIP_) && !defined(__cplusplus)
+/* HIP has these types in C++ only. */
+typedef struct { unsigned short x; } oxshmem_half_, oxshmem_bfloat16_;
+#elif defined(OXSHMEM_ON_HIP_)
 #include <hip/hip_fp16.h>
 /* That of ROCm 5 defines its functions in every file that includes it. */
 #if HIP_VERSION_MAJOR >= 6
