@@ -191,6 +191,8 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
             entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
             if Self::FETCHES {
                 entry[Self::RECORD..].copy_from_slice(bytes_of(&(number as u32)));
+                // One PE's results lie scattered, and each would miss the cache.
+                prefetch::<true>(self.results.wrapping_add(number).addr());
             }
         }
         // SAFETY: the caller's promise.

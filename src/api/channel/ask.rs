@@ -4,15 +4,39 @@
 //! other PE, where that one's replies belong.
 
 use std::borrow::Borrow;
-use std::collections::VecDeque;
 
 use bytemuck::Pod;
 use oxshmem_core::Result;
+use oxshmem_core::copy::prefetch;
 
 use super::handle::{Channel, Waiter, post_and_push};
 use super::item::{Item, push};
 use crate::channel::{Content, Outbox, Run, Step};
-use crate::rma::check_counts;
+use crate::rma::{Buckets, check_counts};
+
+/// Where the replies from one PE belong.
+#[derive(Clone, Default)]
+struct Places {
+    /// Indices in the replies, in the order of the requests.
+    indices: Vec<usize>,
+    /// How many of them have been filled.
+    filled: usize,
+}
+
+impl Places {
+    /// Stores the replies in `run`.
+    fn fill<R: Pod>(&mut self, replies: &mut [R], run: &[u8]) {
+        let arrived = run.chunks_exact(size_of::<R>());
+        let indices = &self.indices[self.filled..][..arrived.len()];
+        self.filled += indices.len();
+        for (index, reply) in indices.iter().zip(arrived) {
+            replies[*index] = bytemuck::pod_read_unaligned(reply);
+        }
+        if 2 * self.filled >= self.indices.len() {
+            self.indices.drain(..std::mem::take(&mut self.filled));
+        }
+    }
+}
 
 /// The receiving side of an `ask`.
 struct Answering<'a, R, F> {
@@ -21,8 +45,8 @@ struct Answering<'a, R, F> {
     /// The replies to one run.
     answers: Vec<R>,
     replies: &'a mut [R],
-    /// By PE, the indices in `replies` of its requests that have no reply yet.
-    unanswered: Vec<VecDeque<usize>>,
+    /// By PE.
+    places: Vec<Places>,
 }
 
 impl<R: Pod, F> Answering<'_, R, F> {
@@ -37,16 +61,10 @@ impl<R: Pod, F> Answering<'_, R, F> {
             let (content, pe) = (self.content.replies(), run.from);
             return runs.try_for_each(|run| outbox.post(content, bytemuck::cast_slice(run), pe));
         }
-        let (unanswered, replies) = (&mut self.unanswered[run.from], &mut *self.replies);
-        let mut arrived = run.bytes.chunks_exact(size_of::<R>());
-        let (count, (front, back)) = (arrived.len(), unanswered.as_slices());
-        for indices in [front, back] {
-            let pairs = indices.iter().zip(&mut arrived);
-            pairs.for_each(|(index, reply)| replies[*index] = bytemuck::pod_read_unaligned(reply));
-        }
-        unanswered.drain(..count);
-        if unanswered.is_empty() {
-            unanswered.shrink_to(outbox.payload());
+        let places = &mut self.places[run.from];
+        places.fill(self.replies, run.bytes);
+        if places.indices.is_empty() {
+            places.indices.shrink_to(outbox.payload());
         }
         Ok(())
     }
@@ -67,22 +85,18 @@ impl<T: Item + ?Sized> Channel<'_, T> {
         let (content, waiter) = (Content::requests(size_of::<R>()), Waiter::new(memory, name));
         port.begin(content)?;
         let (len, mut requests, mut asked) = (replies.len(), requests.into_iter(), 0);
-        let unanswered = vec![VecDeque::new(); waiter.ep.pes()];
-        let mut side = Answering { content, answer, answers: Vec::new(), replies, unanswered };
-        for (request, pe) in requests.by_ref().take(len) {
-            let fitted = push(buckets, request.borrow(), pe);
-            if !fitted {
-                post_and_push((buckets, &mut port.outbox), content, request.borrow(), pe)?;
-            }
-            side.unanswered[pe].push_back(asked);
-            asked += 1;
-            if !fitted {
-                waiter.until(Some(pe), || {
-                    let moved = !port.outbox.has_room(pe)
-                        && port.serve(&mut |run, outbox| side.handle(run, outbox))?;
-                    Ok(if port.outbox.has_room(pe) { Step::Ended } else { Step::moved_if(moved) })
-                })?;
-            }
+        let places = vec![Places::default(); waiter.ep.pes()];
+        let mut side = Answering { content, answer, answers: Vec::new(), replies, places };
+        while let Some((request, pe)) =
+            push_until_full(buckets, &mut side.places, side.replies, &mut requests, &mut asked)
+        {
+            post_and_push((buckets, &mut port.outbox), content, request.borrow(), pe)?;
+            side.places[pe].indices.push(asked - 1);
+            waiter.until(Some(pe), || {
+                let moved = !port.outbox.has_room(pe)
+                    && port.serve(&mut |run, outbox| side.handle(run, outbox))?;
+                Ok(if port.outbox.has_room(pe) { Step::Ended } else { Step::moved_if(moved) })
+            })?;
         }
         buckets.drain(|pe, run| port.outbox.post(content, run, pe))?;
         waiter.until(None, || {
@@ -91,6 +105,30 @@ impl<T: Item + ?Sized> Channel<'_, T> {
                 false => port.finish(),
             }
         })?;
-        check_counts(asked, requests.next().is_some(), len)
+        check_counts(asked, asked == len && requests.next().is_some(), len)
     }
+}
+
+/// Takes requests, and counts them in `asked`, until each reply has one or one finds its bucket full.
+/// Gives that one. It is a function of its own, so that its loop stays in registers.
+#[inline(never)]
+fn push_until_full<T: Item + ?Sized, B: Borrow<T>, R>(
+    buckets: &mut Buckets,
+    places: &mut [Places],
+    replies: &[R],
+    requests: &mut impl Iterator<Item = (B, usize)>,
+    asked: &mut usize,
+) -> Option<(B, usize)> {
+    while let Some(reply) = replies.get(*asked) {
+        let (request, pe) = requests.next()?;
+        let index = *asked;
+        *asked += 1;
+        if !push(buckets, request.borrow(), pe) {
+            return Some((request, pe));
+        }
+        places[pe].indices.push(index);
+        // One PE's replies lie scattered, and each would miss the cache.
+        prefetch::<true>(std::ptr::from_ref(reply).addr());
+    }
+    None
 }
