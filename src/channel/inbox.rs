@@ -67,6 +67,7 @@ impl Inbox {
                 } else if !outbox.forward(&header, bytes)? {
                     break;
                 }
+                outbox.since_polling += bytes.len();
                 (*position, moved) = (ring.after(*position, header.size()), true);
                 if *position - *credited >= ring.credit_step() {
                     memory.add(ring.credit_word, *position - *credited, ring.peer)?;

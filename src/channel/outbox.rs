@@ -9,9 +9,10 @@ use super::plan::Plan;
 use super::pressure::Pressure;
 use super::ring::{Content, HEADER, Header, Ring};
 
-/// After so many bytes of new runs a PE must receive, and after so many it polls the network.
+/// After so many bytes of new runs a PE must receive, and after so many sent or received
+/// it polls the network.
 const RECEIVE_AFTER: usize = 12 << 10;
-const POLL_AFTER: usize = 40 << 10;
+const POLL_AFTER: usize = 96 << 10;
 
 struct Link {
     ring: Ring,
@@ -105,9 +106,10 @@ pub struct Outbox {
     pub(super) exchange: u8,
     /// How many pieces have started here.
     pub(super) sent: u64,
-    /// The bytes posted since this PE last received, and since it last polled the network.
+    /// The bytes posted since this PE last received.
     pub(super) since_receiving: usize,
-    since_polling: usize,
+    /// The bytes posted or received since it last polled the network.
+    pub(super) since_polling: usize,
 }
 
 impl Outbox {

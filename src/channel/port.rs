@@ -48,6 +48,7 @@ impl Port {
     pub fn begin(&mut self, content: Content) -> Result<()> {
         self.memory.ep().check_running()?;
         self.has_failed |= self.call.replace(content).is_some();
+        self.memory.ep().proxy.catch_up();
         self.check()
     }
 

@@ -23,6 +23,8 @@ pub struct Isolation {
     pub send_time: Duration,
     /// Whether the proxy thread has served a request since the last batch was opened.
     pub thread_has_served: bool,
+    /// Until then the program is streaming, and its pauses are its own work.
+    pub streams_until: Instant,
     /// How many more operations are sent at once, and why.
     unbatched: (u8, Isolated),
 }
@@ -33,6 +35,7 @@ impl Isolation {
             last_opened: now,
             send_time: Duration::ZERO,
             thread_has_served: false,
+            streams_until: now,
             unbatched: (0, Isolated::AfterPause),
         }
     }
@@ -43,7 +46,9 @@ impl Isolation {
         // PEs that all send without pause would take each other's operations for answers, so an
         // answer must also have left the program idle for longer than a send takes.
         let answers = std::mem::take(&mut self.thread_has_served) && gap > 2 * self.send_time;
-        if answers {
+        if now < self.streams_until {
+            return None;
+        } else if answers {
             self.unbatched = (UNBATCHED_OPERATIONS, Isolated::Answer);
         } else if gap > IDLE_GAP {
             self.unbatched = (UNBATCHED_OPERATIONS, Isolated::AfterPause);

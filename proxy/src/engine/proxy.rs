@@ -266,6 +266,11 @@ impl Proxy {
             // SAFETY: the engine keeps the queues, and `self` keeps the engine.
             unsafe { self.queues.publish(ctx, engine.lend(index)) };
         }
+        // A program that fills a batch is streaming.
+        if !added && engine.outbound[index as usize].is_open() {
+            drop(locked);
+            self.catch_up();
+        }
         added
     }
 
@@ -327,10 +332,13 @@ impl Proxy {
         self.shared.poll_for_program().is_some_and(|progress| progress.served || progress.exchanged)
     }
 
-    /// Polls while that finds work, up to a limit. It is for a caller that sends much and seldom waits.
+    /// Polls while that finds work, up to a limit. It is for a caller that streams: it sends much, seldom
+    /// waits, and calls this again within half a millisecond. For so long the proxy thread, which may
+    /// share its core, leaves the work to it.
     pub fn catch_up(&self) {
         const MOST_POLLS: usize = 32;
-        (0..MOST_POLLS).take_while(|_| self.is_active() && self.progress()).for_each(drop);
+        let poll = || self.shared.poll_for_stream().is_some_and(|it| it.served || it.exchanged);
+        (0..MOST_POLLS).take_while(|_| self.is_active() && poll()).for_each(drop);
     }
 
     /// Frees what a quiet context holds, and makes it strictly ordered again. It may be reused.

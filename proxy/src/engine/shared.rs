@@ -14,6 +14,8 @@ use crate::protocol::ContextId;
 
 /// How long a stall report waits for the lock.
 const REPORT_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long after catching up the program is taken to be streaming, and so to be back soon.
+const STREAM_LAPSE: Duration = Duration::from_micros(500);
 
 /// What the lock guards.
 pub struct Locked {
@@ -25,12 +27,11 @@ pub struct Locked {
 
 impl Locked {
     /// Polls the request sources, and then the engine, which sends what they have submitted.
-    fn poll(&mut self, hold_batches: bool, now: Instant) -> Result<Progress> {
+    fn poll(&mut self, hold_batches: bool) -> Result<Progress> {
         let Self { engine, sources, .. } = self;
         if engine.ended {
             return Ok(Progress::default());
         }
-        engine.ring_awaited(now);
         let mut kernels = None;
         for source in sources {
             kernels = kernels.max(Some(source.poll(&mut Submitter(engine))?));
@@ -42,7 +43,8 @@ impl Locked {
     }
 
     fn poll_for_program(&mut self, now: Instant) -> Result<Progress> {
-        let progress = self.poll(false, now)?;
+        self.engine.ring_awaited(now);
+        let progress = self.poll(false)?;
         if progress.served {
             self.engine.isolation.thread_has_served = false;
             self.set_found_by_program(|found| found.saturating_add(1));
@@ -50,11 +52,22 @@ impl Locked {
         Ok(progress)
     }
 
+    /// A program that streams waits for no reply yet, so it rings nobody, and needs no ring itself.
+    fn poll_for_stream(&mut self, now: Instant) -> Result<Progress> {
+        self.set_found_by_program(|_| u8::MAX);
+        self.engine.isolation.streams_until = now + STREAM_LAPSE;
+        if let Some(ringer) = &mut self.engine.io.transports.ringer {
+            ringer.begin_poll(now);
+        }
+        self.poll(false)
+    }
+
     fn poll_for_thread(&mut self, hold_batches: bool, now: Instant) -> Result<Progress> {
         let held_batches = self.engine.has_open_batch();
         // A request that this poll finds shows that the program does not poll, and its reply says so.
         let found = self.set_found_by_program(|_| 0);
-        let progress = self.poll(hold_batches, now)?;
+        self.engine.ring_awaited(now);
+        let progress = self.poll(hold_batches)?;
         self.engine.isolation.thread_has_served |= progress.served;
         self.set_found_by_program(|_| if progress.served { 0 } else { found });
         Ok(Progress { held_batches, ..progress })
@@ -89,6 +102,8 @@ pub struct SharedEngine {
     pub needs_ring: AtomicBool,
     /// When a thread of the program last polled, in nanoseconds since `started`.
     program_polled: AtomicU64,
+    /// When one last did so as part of a stream, likewise, plus [`STREAM_LAPSE`].
+    streams_until: AtomicU64,
     started: Instant,
     /// A thread of the program holds the lock for a poll or for bulk data. Either can take as long as
     /// a fragment's copy.
@@ -106,6 +121,7 @@ impl SharedEngine {
             kernel_launched: AtomicBool::new(false),
             needs_ring: AtomicBool::new(false),
             program_polled: AtomicU64::new(0),
+            streams_until: AtomicU64::new(0),
             started: Instant::now(),
             program_transfers: AtomicBool::new(false),
             thread_id: AtomicI32::new(0),
@@ -130,6 +146,21 @@ impl SharedEngine {
         let progress = self.transferring(true, || locked.poll_for_program(now));
         drop(locked);
         progress.map_err(|error| self.fail(error)).ok()
+    }
+
+    /// The same for a thread that sends without pause, and polls each time that it has sent a message.
+    pub fn poll_for_stream(&self) -> Option<Progress> {
+        let now = Instant::now();
+        let since_start = now - self.started;
+        self.program_polled.store(since_start.as_nanos() as u64, Relaxed);
+        self.streams_until.store((since_start + STREAM_LAPSE).as_nanos() as u64, Relaxed);
+        let progress = self.locked.try_lock()?.poll_for_stream(now);
+        progress.map_err(|error| self.fail(error)).ok()
+    }
+
+    /// For how much longer the program is taken to be streaming, if it is.
+    pub fn stream_left(&self, now: Instant) -> Option<Duration> {
+        Duration::from_nanos(self.streams_until.load(Relaxed)).checked_sub(now - self.started)
     }
 
     /// Runs `work` under the caller's lock, and sets `program_transfers` meanwhile if it `may_be_long`.

@@ -217,7 +217,8 @@ impl Engine {
 
     /// Rings the PEs for which this one waits, if they may be asleep.
     pub fn ring_awaited(&mut self, now: Instant) {
-        let Transports { ringer: Some(ringer), node, .. } = &mut self.io.transports else { return };
+        let (false, Some(ringer)) = (self.ended, &mut self.io.transports.ringer) else { return };
+        let node = &self.io.transports.node;
         ringer.ring_overdue(now);
         let mut registrations = self.registrations.iter().flatten();
         if self.transferring.is_empty() || !registrations.any(|rma| rma.needs_polling()) {

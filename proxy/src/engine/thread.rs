@@ -100,8 +100,9 @@ impl<'a> Thread<'a> {
     fn step(&mut self) {
         let (shared, now) = (self.shared, Instant::now());
         let program_polled = shared.program_polled();
-        let program_polls =
-            now < program_polled + PROGRAM_POLL_INTERVAL || shared.program_transfers.load(Relaxed);
+        let program_polls = now < program_polled + PROGRAM_POLL_INTERVAL
+            || shared.program_transfers.load(Relaxed)
+            || shared.stream_left(now).is_some() && !self.schedule.expects_kernel();
         self.schedule.program_polled(program_polled.min(now));
         if shared.kernel_launched.swap(false, Relaxed) {
             self.schedule.kernel_launched(now);
@@ -159,7 +160,7 @@ impl<'a> Thread<'a> {
         // A program that polls between its puts would otherwise ring for each of them.
         self.shared.needs_ring.store(!std::mem::take(&mut self.program_rang), Relaxed);
         let timeout = self.schedule.program_polls(now);
-        self.sleep(timeout);
+        self.sleep(self.shared.stream_left(now).map_or(timeout, |left| left.min(timeout)));
     }
 
     fn sleep(&mut self, timeout: Duration) {

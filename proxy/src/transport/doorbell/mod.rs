@@ -139,7 +139,12 @@ impl Ringer {
         self.policy.heard(pe, is_polling, is_reply);
     }
 
-    /// At the start of each poll: rings the PEs whose replies are overdue.
+    /// At the start of a poll that is to ring nobody.
+    pub fn begin_poll(&mut self, now: Instant) {
+        self.policy.now = now;
+    }
+
+    /// At the start of any other poll: rings the PEs whose replies are overdue.
     #[inline]
     pub fn ring_overdue(&mut self, now: Instant) {
         self.policy.overdue(now, |pe| self.doorbell.ring(pe, Ring::Message));

@@ -46,7 +46,7 @@ pub struct Policy {
     /// No reply is overdue before then.
     next_check: Instant,
     /// The start of the latest poll.
-    now: Instant,
+    pub now: Instant,
 }
 
 impl Policy {
