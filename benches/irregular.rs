@@ -66,17 +66,20 @@ impl Bench<'_> {
         let passes = self.time("histogram by a channel", || {
             let counts = &mut counts[..];
             channel.exchange(
-                |sender| self.items.iter().try_for_each(|(bin, pe)| sender.send(bin, *pe as usize)),
+                |sender| {
+                    for (bin, pe) in &self.items {
+                        sender.send(bin, *pe as usize)?;
+                    }
+                    Ok(())
+                },
                 move |&bin, _| {
                     counts[bin as usize] += 1;
                     Ok(())
                 },
             )
         })?;
-        self.print(
-            "the most that a PE has grown, in MiB",
-            world.reduce(Op::Max, resident_mib()? - before)?,
-        );
+        let grown = world.reduce(Op::Sum, resident_mib()? - before)? / world.pes() as f64;
+        self.print("the channel's MiB for each PE", grown);
         self.check_counts(counts, passes)?;
 
         let (words, ctx) = (world.atomics::<u64>(self.table)?, world.ctx()?);

@@ -1,15 +1,15 @@
 //! A small buffer for each PE, in which one thread sorts small things by where they are going.
 
-use std::ptr::null_mut;
+use std::ptr::NonNull;
 
-/// The free part of one bucket. Both are null until it is opened.
-#[derive(Clone, Copy)]
+/// The free part of one bucket. Both dangle until it is opened.
+#[derive(Clone, Copy, PartialEq)]
 struct Cursor {
-    at: *mut u8,
-    end: *mut u8,
+    at: NonNull<u8>,
+    end: NonNull<u8>,
 }
 
-const CLOSED: Cursor = Cursor { at: null_mut(), end: null_mut() };
+const CLOSED: Cursor = Cursor { at: NonNull::dangling(), end: NonNull::dangling() };
 
 /// The buckets. Each starts at a multiple of 16 bytes, and takes nothing until it is opened, so that
 /// finding those in use costs nothing for the others. The default has none.
@@ -45,34 +45,37 @@ impl Buckets {
     pub fn take(&mut self, pe: usize, bytes: usize) -> Option<&mut [u8]> {
         let cursor = self.cursors.get_mut(pe)?;
         let at = cursor.at;
-        if bytes == 0 || cursor.end.addr() - at.addr() < bytes {
+        // An address and a length that are both below 2⁶³ cannot overflow.
+        if bytes.cast_signed() <= 0 || at.addr().get() + bytes > cursor.end.addr().get() {
             return None;
         }
         // SAFETY: the bytes lie in the bucket, which is initialized and borrowed with `self`.
         unsafe {
             cursor.at = at.add(bytes);
-            Some(std::slice::from_raw_parts_mut(at, bytes))
+            Some(std::slice::from_raw_parts_mut(at.as_ptr(), bytes))
         }
     }
 
     /// What `pe`'s bucket holds.
     pub fn filled(&self, pe: usize) -> &[u8] {
-        let Cursor { at, end } = self.cursors[pe];
-        if end.is_null() {
+        let cursor @ Cursor { at, end } = self.cursors[pe];
+        if cursor == CLOSED {
             return bytemuck::cast_slice::<u128, u8>(&[]);
         }
-        let len = self.capacity - (end.addr() - at.addr());
+        let len = self.capacity - (end.addr().get() - at.addr().get());
         // SAFETY: an open bucket is the `capacity` bytes before its end.
-        unsafe { std::slice::from_raw_parts(end.sub(self.capacity), len) }
+        unsafe { std::slice::from_raw_parts(end.sub(self.capacity).as_ptr(), len) }
     }
 
     /// Opens `pe`'s bucket, empty.
     pub fn reset(&mut self, pe: usize) {
-        if self.cursors[pe].end.is_null() {
+        if self.cursors[pe] == CLOSED {
             self.open.push(pe);
         }
         let at = self.memory.as_mut_ptr().cast::<u8>().wrapping_add(pe * self.capacity);
-        self.cursors[pe] = Cursor { at, end: at.wrapping_add(self.capacity) };
+        let [at, end] = [at, at.wrapping_add(self.capacity)]
+            .map(|pointer| NonNull::new(pointer).expect("it points into a vector"));
+        self.cursors[pe] = Cursor { at, end };
     }
 
     /// Gives `each` the PE and the content of every bucket that has any, and closes them all.

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use oxshmem_core::copy::{complete_loads, prefetch};
+use oxshmem_core::copy::{self, complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
 use oxshmem_proxy::{EACH_BYTES, EachOp, INDEX_BYTES, Local};
 
@@ -39,6 +39,35 @@ struct Batch<'a, V, R> {
 /// One operation: the number of its result, its index, its operand and its PE.
 type Operation<V> = (usize, usize, V, usize);
 
+/// Numbers a batch's operations. It ends at one that is wrong, or when each result has had one.
+struct Checked<I> {
+    operations: I,
+    count: usize,
+    room: usize,
+    len: usize,
+    pes: usize,
+    /// The index and the PE at which it ended.
+    wrong: Option<(usize, usize)>,
+}
+
+impl<V, I: Iterator<Item = (usize, V, usize)>> Iterator for Checked<I> {
+    type Item = Operation<V>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Operation<V>> {
+        if self.count == self.room {
+            return None;
+        }
+        let (index, operand, pe) = self.operations.next()?;
+        if index >= self.len || pe >= self.pes {
+            self.wrong = Some((index, pe));
+            return None;
+        }
+        self.count += 1;
+        Some((self.count - 1, index, operand, pe))
+    }
+}
+
 impl Context<'_> {
     /// Does `op` for each index, operand and PE of `operations`. If it fetches, there is an operation for
     /// each of `results`. At a wrong index or PE it stops, having done all before it.
@@ -52,7 +81,7 @@ impl Context<'_> {
         self,
         (array, len): (Place<'_>, usize),
         op: EachOp,
-        mut operations: impl Iterator<Item = (usize, V, usize)>,
+        operations: impl Iterator<Item = (usize, V, usize)>,
         results: Option<&mut [R]>,
     ) -> Result<()> {
         /// Completes deferred operations, even in a panic, before their results are given back.
@@ -77,32 +106,24 @@ impl Context<'_> {
         let may_defer = !array.allows_inline() || !packs && ep.proxy.is_active();
         let guard = (room.is_some() && may_defer).then(|| Guard(self));
 
-        let (pes, mut count, mut wrong) = (ep.pes(), 0, None);
-        let checked = operations.by_ref().take(room.unwrap_or(usize::MAX)).map_while(
-            |(index, operand, pe)| {
-                if index >= len || pe >= pes {
-                    wrong = Some((index, pe));
-                    return None;
-                }
-                count += 1;
-                Some((count - 1, index, operand, pe))
-            },
-        );
+        let (pes, most) = (ep.pes(), room.unwrap_or(usize::MAX));
+        let checked = &mut Checked { operations, count: 0, room: most, len, pes, wrong: None };
         // SAFETY: each index is checked, and each number is that of a result.
         unsafe {
             match () {
                 _ if packs => batch.in_buckets(checked),
                 _ if is_small => batch.fetching_ahead(checked),
-                _ => batch.one_by_one(checked),
+                _ => batch.one_by_one(&mut *checked),
             }
         }?;
         guard.map_or(Ok(()), |guard| ManuallyDrop::new(guard).0.quiet())?;
         complete_loads();
-        if let Some((index, pe)) = wrong {
+        if let Some((index, pe)) = checked.wrong {
             return check_index(index, len).and(ep.check_pe(pe));
         }
         room.map_or(Ok(()), |room| {
-            check_counts(count, count == room && operations.next().is_some(), room)
+            let has_more = checked.count == room && checked.operations.next().is_some();
+            check_counts(checked.count, has_more, room)
         })
     }
 }
@@ -148,16 +169,25 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
     #[track_caller]
     unsafe fn fetching_ahead(
         &self,
-        mut operations: impl Iterator<Item = Operation<V>>,
+        operations: &mut impl Iterator<Item = Operation<V>>,
     ) -> Result<()> {
         if size_of::<V>() == 0 {
             // SAFETY: the caller's promise.
-            return unsafe { self.one_by_one(operations) };
+            return unsafe {
+                let next = match self.op {
+                    EachOp::Get(_) => match self.get_while_mapped(operations) {
+                        None => return Ok(()),
+                        next => next,
+                    },
+                    _ => None,
+                };
+                self.one_by_one(next.into_iter().chain(operations))
+            };
         }
         let (mut next, bytes) = ([(0, 0, V::zeroed(), 0); AHEAD], self.op.element_bytes());
         loop {
             let mut len = 0;
-            for (place, operation @ (_, index, _, pe)) in next.iter_mut().zip(&mut operations) {
+            for (place, operation @ (_, index, _, pe)) in next.iter_mut().zip(&mut *operations) {
                 // Even a prefetch is slow where nothing is mapped.
                 if let base @ 1.. = self.array.inline_base(pe) {
                     prefetch::<true>(base + self.array.offset + index * bytes);
@@ -172,52 +202,68 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
         }
     }
 
+    /// Makes gets until one is not mapped, and gives that. This loop and the next are functions that
+    /// call nothing, so that they stay in registers.
+    #[inline(never)]
+    unsafe fn get_while_mapped(
+        &self,
+        operations: &mut impl Iterator<Item = Operation<V>>,
+    ) -> Option<Operation<V>> {
+        let Self { array, results, .. } = *self;
+        loop {
+            let operation @ (number, index, _, pe) = operations.next()?;
+            let base @ 1.. = array.inline_base(pe) else { return Some(operation) };
+            let from = std::ptr::with_exposed_provenance::<R>(base + array.offset);
+            // SAFETY: the element is mapped, its result exists, and any bits are a valid `R`.
+            unsafe { results.add(number).write(copy::read(from.add(index))) };
+        }
+    }
+
+    /// Sorts operations into buckets until one finds its own closed or full, and gives that.
+    #[inline(never)]
+    fn sort_while_room(
+        &self,
+        buckets: &mut Buckets,
+        operations: &mut impl Iterator<Item = Operation<V>>,
+    ) -> Option<Operation<V>> {
+        let results = self.results;
+        loop {
+            let operation @ (number, index, operand, pe) = operations.next()?;
+            let Some(entry) = buckets.take(pe, Self::ENTRY) else { return Some(operation) };
+            entry[..INDEX_BYTES].copy_from_slice(bytes_of(&(index as u32)));
+            entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
+            if Self::FETCHES {
+                entry[Self::RECORD..].copy_from_slice(bytes_of(&(number as u32)));
+                // One PE's results lie scattered, and each would miss the cache.
+                prefetch::<true>(results.wrapping_add(number).addr());
+            }
+        }
+    }
+
     #[inline]
     #[track_caller]
-    unsafe fn in_buckets(&self, operations: impl Iterator<Item = Operation<V>>) -> Result<()> {
+    unsafe fn in_buckets(&self, operations: &mut impl Iterator<Item = Operation<V>>) -> Result<()> {
         let (ep, mut buckets) = (self.ctx.ep, BUCKETS.try_with(Cell::take).unwrap_or_default());
         if buckets.pes() != ep.pes() {
             let capacity = (BUCKETS_BYTES / ep.pes()).clamp(LEAST_BUCKET, EACH_BYTES - 64);
             buckets = Buckets::new(ep.pes(), capacity / 64 * 64);
         }
         let mut in_flight = InFlight::new(self.ctx, self.array.addr(), self.op, self.results);
-        for (number, index, operand, pe) in operations {
-            let entry = match buckets.take(pe, Self::ENTRY) {
-                Some(entry) => entry,
+        while let Some(operation @ (.., pe)) = self.sort_while_room(&mut buckets, operations) {
+            if let entries @ [_, ..] = buckets.filled(pe) {
                 // SAFETY: the caller's promise.
-                None => unsafe { self.make_room(&mut buckets, &mut in_flight, pe) }?,
-            };
-            entry[..INDEX_BYTES].copy_from_slice(bytes_of(&(index as u32)));
-            entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
-            if Self::FETCHES {
-                entry[Self::RECORD..].copy_from_slice(bytes_of(&(number as u32)));
-                // One PE's results lie scattered, and each would miss the cache.
-                prefetch::<true>(self.results.wrapping_add(number).addr());
+                unsafe { self.issue(entries, &mut in_flight, pe) }?;
+                in_flight.poll();
             }
+            buckets.reset(pe);
+            let left = self.sort_while_room(&mut buckets, &mut std::iter::once(operation));
+            assert!(left.is_none(), "an entry is smaller than a bucket");
         }
         // SAFETY: the caller's promise.
         buckets.drain(|pe, entries| unsafe { self.issue(entries, &mut in_flight, pe) })?;
         let _ = BUCKETS.try_with(|kept| kept.set(buckets));
         in_flight.finish();
         Ok(())
-    }
-
-    /// Empties `pe`'s bucket, and gives its first entry.
-    #[cold]
-    #[track_caller]
-    unsafe fn make_room<'b>(
-        &self,
-        buckets: &'b mut Buckets,
-        in_flight: &mut InFlight<'_, R>,
-        pe: usize,
-    ) -> Result<&'b mut [u8]> {
-        if let entries @ [_, ..] = buckets.filled(pe) {
-            // SAFETY: the caller's promise.
-            unsafe { self.issue(entries, in_flight, pe) }?;
-            in_flight.poll();
-        }
-        buckets.reset(pe);
-        Ok(buckets.take(pe, Self::ENTRY).expect("an entry is smaller than a bucket"))
     }
 
     /// Carries out or sends the operations of one bucket.
@@ -231,7 +277,7 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
     ) -> Result<()> {
         let word = |bytes: &[u8]| bytes.first_chunk().copied().map_or(0, u32::from_ne_bytes);
         if self.ctx.ep.placement.is_near(pe) {
-            let operations = entries.chunks_exact(Self::ENTRY).map(|entry| {
+            let operations = &mut entries.chunks_exact(Self::ENTRY).map(|entry| {
                 let operand = pod_read_unaligned(&entry[INDEX_BYTES..Self::RECORD]);
                 (word(&entry[Self::RECORD..]) as usize, word(entry) as usize, operand, pe)
             });

@@ -121,10 +121,14 @@ impl<T: Item + ?Sized> Sender<'_, T> {
     /// others for that PE, at the latest when the exchange ends.
     #[inline(always)]
     pub fn send(&mut self, item: &T, pe: usize) -> Result<()> {
-        if push(&mut self.buckets, item, pe) { Ok(()) } else { self.send_slowly(item, pe) }
+        if !push(&mut self.buckets, item, pe) {
+            self.send_slowly(item, pe)?;
+        }
+        Ok(())
     }
 
     #[cold]
+    #[inline(never)]
     fn send_slowly(&mut self, item: &T, pe: usize) -> Result<()> {
         let Shared { spare, payload, waiter: Waiter { ep, .. }, .. } = self.shared;
         ep.check_pe(pe)?;

@@ -54,8 +54,9 @@ impl Ctx<'_> {
         results: Option<&mut [R]>,
     ) -> Result<()> {
         let (numbering, mut outcome) = (self.numbering(), Ok(()));
-        let operations = operations.into_iter().map_while(|(index, operand, pe)| {
-            Some((index, operand, numbering.world_pe_or(pe, &mut outcome)?))
+        let wrong_pe = &mut outcome;
+        let operations = operations.into_iter().map_while(move |(index, operand, pe)| {
+            Some((index, operand, numbering.world_pe_or(pe, wrong_pe)?))
         });
         // SAFETY: a view is aligned and lies in a live allocation, and the caller vouches for the rest.
         let done =
