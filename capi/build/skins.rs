@@ -297,7 +297,7 @@ fn expand(table: &str, library: Library, key: &str, numbers: &mut CallNumbers) -
     }
     let Header { host, both, kernels } = header;
     format!(
-        "/* Generated from the table skins.txt. */\n#pragma GCC system_header\n\n\
+        "/* Generated from the table skins.txt. */\n#ifdef __GNUC__\n#pragma GCC system_header\n#endif\n\n\
          #ifdef OXSHMEM_HAS_HOST_\n{host}#endif\n\n{both}\n#ifdef OXSHMEM_HAS_KERNELS_\n{kernels}#endif\n"
     )
 }

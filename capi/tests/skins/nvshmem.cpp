@@ -184,7 +184,7 @@ static void launches_together(Job *job, int me) {
 
 int main(int, char **argv) {
     auto is = [&](const char *name) { return !strcmp(argv[1], name); };
-    assert(nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED);
+    assert(nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED && nvshmem_n_pes() == 0);
     nvshmemx_init_attr_t attr = NVSHMEMX_INIT_ATTR_INITIALIZER;
     if (is("by_id")) {
         int rank = shmemx_launch_rank();

@@ -53,7 +53,10 @@ struct Context {
 static __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
 #elif defined(__CUDACC_RDC__)
 extern "C" {
-__attribute__((used, visibility("hidden")))
+__attribute__((used))
+#ifndef __CUDACC_RTC__
+__attribute__((visibility("hidden")))
+#endif
 inline __constant__ oxshmem::Context oxshmem_default_context = {oxshmem::detail::abi_version};
 }
 #else

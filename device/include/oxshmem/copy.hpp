@@ -71,10 +71,15 @@ OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 r
 }
 
 constexpr u32 tile_lanes = 32;
+#ifdef OXSHMEM_FEW_REGISTERS_OUTLINED
+constexpr bool outlines_tiles = false;
+#else
+constexpr bool outlines_tiles = true;
+#endif
 
 // For a thread or a few, and for a long copy by a wave or a block, which needs more in flight.
 OXSHMEM_OUTLINE void copy_long(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
-  if (size < tile_lanes)
+  if (size < tile_lanes || !outlines_tiles)
     copy_vectors<4, 1>(to, from, bytes, rank, size);
   else
     copy_vectors<6, tile_lanes>(to, from, bytes, rank, size);
@@ -98,7 +103,7 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
     copy_words<Vector>(to, from, bytes, rank, size);
   else if (bytes < 64 || bytes <= size * sizeof(Word))
     copy_words<Word>(to, from, bytes, rank, size);
-  else if (size >= tile_lanes && (grid || size >= large || bytes <= size * 256))
+  else if (size >= tile_lanes && (grid || !outlines_tiles || size >= large || bytes <= size * 256))
     copy_vectors<is_wave<Scope> ? 8 : 4, tile_lanes>(to, from, bytes, rank, size);
   else
     port::outlined(copy_long)(to, from, bytes, rank, size);

@@ -22,7 +22,14 @@
 #endif
 
 #define OXSHMEM_INLINE __device__ inline __attribute__((always_inline))
+// With relocatable device code, nvcc compiles a function without regard to its callers, and a kernel then needs as
+// many registers as the greediest of them. Any kernel can have 32.
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+#define OXSHMEM_FEW_REGISTERS_OUTLINED
+#define OXSHMEM_OUTLINE __device__ inline __attribute__((noinline)) __local_maxnreg__(32)
+#else
 #define OXSHMEM_OUTLINE __device__ inline __attribute__((noinline))
+#endif
 #define OXSHMEM_UNROLL _Pragma("unroll")
 #define OXSHMEM_NO_UNROLL _Pragma("unroll 1")
 

@@ -24,7 +24,11 @@ OXSHMEM_INLINE bool sync_with_leader(Wave);
 template <class To, class From> OXSHMEM_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
+#ifdef __CUDACC_RTC__
+  memcpy(&to, &from, sizeof to);
+#else
   __builtin_memcpy(&to, &from, sizeof to);
+#endif
   return to;
 }
 template <class T> OXSHMEM_INLINE u64 to_bits(T value) { return bit_cast<Bits<T>>(value); }

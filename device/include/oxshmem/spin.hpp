@@ -88,12 +88,14 @@ OXSHMEM_INLINE bool spin_until(State *state, u32 fast_polls, Awaited awaited, Re
   return arrived;
 }
 
+// A number whose high bits change from one tick of the clock to the next.
+OXSHMEM_INLINE u32 clock_hash() { return u32(port::nanoseconds()) * 0x9e3779b1u; }
+
 // For a test, which the caller may repeat in a loop of its own: serves the inbox now and then, and ends the
 // thread if the job has failed. It has no count of polls, so a hash of the clock picks when.
 OXSHMEM_INLINE void make_progress(const Context &ctx) {
   port::spin();
-  u32 random = u32(port::nanoseconds()) * 0x9e3779b1u >> 24;
-  if (random & fast_polls(ctx)) return;
+  if (clock_hash() >> 24 & fast_polls(ctx)) return;
   port::outlined(track_wait)(ctx.state_, 0, 0, nullptr, 0, 0);
   port::outlined(serve_inbox)(ctx.state_);
 }

@@ -61,10 +61,13 @@ OXSHMEM_INLINE size_t check_words(const Context &ctx, Call call, const T *words,
     while (first < count && skip && skip[first]) ++first;
     if (first == count) return answer;
     Route from = route(ctx, call, words, bytes_of<T>(count), ctx.pe_, sizeof(T));
+    // The search for any word starts at one that the clock picks, so that repeated calls find each that compares so.
+    size_t turn = want == Want::Any ? u64(clock_hash()) * u32(least<size_t>(count - first, ~0u)) >> 32 : 0;
     auto look = [&](u64 &seen) {
       size_t found = 0;
       OXSHMEM_NO_UNROLL
-      for (size_t at = first; at < count; ++at) {
+      for (size_t step = first; step < count; ++step) {
+        size_t at = step + turn < count ? step + turn : step + turn - (count - first);
         if (skip && skip[at]) continue;
         T word = read<T>(ctx, from.after(at * sizeof(T)), ctx.pe_);
         if (at == first) seen = to_bits(word);

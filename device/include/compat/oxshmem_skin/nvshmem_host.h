@@ -9,6 +9,9 @@
 #define OXSHMEM_NV_SET_DEVICE_ hipSetDevice
 #else
 #include <cuda.h>
+#ifdef __CUDACC__
+#include <cooperative_groups.h>
+#endif
 #define OXSHMEM_NV_SET_DEVICE_ cudaSetDevice
 #endif
 
