@@ -81,5 +81,8 @@ mod tests {
             isolation.thread_has_served = thread_has_served;
             assert_eq!(isolation.opened(now), expected, "{gap} µs");
         }
+        isolation.streams_until = now + 3 * IDLE_GAP;
+        assert_eq!(isolation.opened(now + 2 * IDLE_GAP), None);
+        assert_eq!(isolation.opened(now + 4 * IDLE_GAP), Some(AfterPause));
     }
 }

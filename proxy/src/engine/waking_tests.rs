@@ -93,8 +93,9 @@ fn puts_arrive_with_no_later_call_on_either_side() {
         };
         [0, 1].map(start).map(|thread| thread.join().unwrap())
     });
-    // One that is sent at once, several of which the last stay in a batch, and bulk data.
-    for (value, puts, len) in [(1, 1, 8), (2, 5, 8), (3, 1, HEAP_BYTES)] {
+    // One that is sent at once, several of which the last stay in a batch, bulk data, and a stream
+    // that fills batches, so that the program polls, and then stops.
+    for (value, puts, len) in [(1, 1, 8), (2, 5, 8), (3, 1, HEAP_BYTES), (4, 16_000, 8)] {
         let sleeps =
             |proxy: &Proxy| proxy.doorbell.get().unwrap().thread_is(ThreadState::SleepsLong);
         until(|| sleeps(&origin) && sleeps(&target));
@@ -102,7 +103,12 @@ fn puts_arrive_with_no_later_call_on_either_side() {
         for put in 0..puts {
             let op = RemoteOp::Put { to: Addr::new(1, put * len), from, len };
             // SAFETY: the source is never freed.
-            let _ = unsafe { origin.submit(ContextId(1), 1, &op) }.unwrap().unwrap();
+            unsafe {
+                let is_appended = origin.append(ContextId(1), 1, &op);
+                while !is_appended && origin.submit(ContextId(1), 1, &op).unwrap().is_none() {
+                    origin.progress();
+                }
+            }
         }
         // SAFETY: it is an aligned word of the target's heap.
         let last: &AtomicU64 =
