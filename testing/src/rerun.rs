@@ -29,8 +29,9 @@ pub fn test_name() -> Option<String> {
 
 /// The test that this thread runs, if cargo built the program as a test and no other test started it.
 pub fn own_test() -> Option<String> {
-    let is_test = || Some(std::env::current_exe().ok()?.parent()?.ends_with("deps"));
-    test_name().filter(|_| !is_pe() && is_test() == Some(true))
+    let is_test = std::env::current_exe().ok()?.parent()?.ends_with("deps");
+    // Last, since asking for the name of a C program's thread leaks a handle.
+    (is_test && !is_pe()).then(test_name)?
 }
 
 impl Plan {

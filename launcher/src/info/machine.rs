@@ -85,7 +85,9 @@ impl Machine {
             cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let model = model.map_or(std::env::consts::ARCH, |(_, model)| model).into();
         let (system, room) = (rustix::system::sysinfo(), oxshmem::sys::headroom());
-        let features = [("gpu", cfg!(feature = "gpu")), ("mpi", cfg!(feature = "mpi"))];
+        // An MPI that a plug-in loads serves as well as one that the feature links.
+        let mpi = Mpi::read();
+        let features = [("gpu", cfg!(feature = "gpu")), ("mpi", mpi.is_some())];
         let value = |name| oxshmem_core::settings::read(name, |text| Ok(text.to_owned())).ok()?;
         Self {
             version: env!("CARGO_PKG_VERSION"),
@@ -99,7 +101,7 @@ impl Machine {
             },
             limits: LIMITS.map(|(name, _, resource)| (name, getrlimit(resource).current)).into(),
             max_pes: MAX_PES,
-            mpi: Mpi::read(),
+            mpi,
             #[cfg(feature = "gpu")]
             gpu: super::gpu::Gpus(oxshmem_device::report()),
             settings: VARIABLES
