@@ -2,14 +2,15 @@
 //! a barrier between calls and the source rewritten before each. A sample is the slowest PE's mean, and a
 //! figure the median of five samples. `scripts/compare` runs both.
 //!
-//! The arguments are `all` or `barriers`, and the most calls in a sample.
+//! The arguments are `all`, `long` (which adds 16 MiB) or `barriers`, and the most calls in a sample.
 
 use std::time::{Duration, Instant};
 
 use oxshmem::{Op, Result, View, World};
 
-const SIZES: [usize; 5] = [8, 1 << 10, 16 << 10, 128 << 10, 1 << 20];
-const MOST: usize = (1 << 20) / size_of::<f64>();
+const SIZES: [usize; 6] = [8, 1 << 10, 16 << 10, 128 << 10, 1 << 20, 16 << 20];
+/// The longest size is left out where a buffer would have more bytes than this.
+const LONGEST_BUFFER: usize = 32 << 20;
 const SAMPLES: usize = 5;
 /// Barriers are timed back to back, this many in place of each call.
 const BARRIERS_A_CALL: usize = 20;
@@ -21,19 +22,23 @@ fn main() -> Result<()> {
         let count = BARRIERS_A_CALL * most_calls;
         let barriers = || (0..count).try_for_each(|_| world.barrier());
         report(world, "barrier", measure(world, 1, |_| (), barriers)? / count as f64);
-        if mode == "barriers" { Ok(()) } else { sized(world, most_calls) }
+        if mode == "barriers" { Ok(()) } else { sized(world, mode == "long", most_calls) }
     })
 }
 
-fn sized(world: &World<'_>, most_calls: usize) -> Result<()> {
+fn sized(world: &World<'_>, is_long: bool, most_calls: usize) -> Result<()> {
     let (me, pes) = (world.pe(), world.pes());
-    let (source, dest) = (world.alloc::<f64>(MOST * pes)?, world.alloc::<f64>(MOST * pes)?);
+    let room = (pes << 20).max(if is_long { LONGEST_BUFFER } else { 0 });
+    let (source, dest) = (world.alloc::<f64>(room / 8)?, world.alloc::<f64>(room / 8)?);
     for name in ["broadcast", "fcollect", "alltoall", "sum"] {
         for bytes in SIZES {
             let len = bytes / size_of::<f64>();
+            let parts = if matches!(name, "alltoall" | "fcollect") { pes } else { 1 };
+            if bytes > 1 << 20 && !is_long || bytes * parts > room {
+                continue;
+            }
             let from = source.view(..if name == "alltoall" { len * pes } else { len });
-            let to =
-                dest.view(..if matches!(name, "alltoall" | "fcollect") { len * pes } else { len });
+            let to = dest.view(..len * parts);
             fill(to, 0.0);
             let rewrite = |calls_left: usize| fill(from, (me + calls_left) as f64);
             let call = || match name {
@@ -42,7 +47,8 @@ fn sized(world: &World<'_>, most_calls: usize) -> Result<()> {
                 "alltoall" => world.alltoall(to, from),
                 _ => world.reduce_into(Op::Sum, to, from),
             };
-            let calls = ((4 << 20) / (bytes * pes)).max(8).min(most_calls);
+            let fewest = if bytes * parts < 16 << 20 { 8 } else { 2 };
+            let calls = ((4 << 20) / (bytes * pes)).max(fewest).min(most_calls);
             let micros = measure(world, calls, rewrite, call)?;
             let expected = |index: usize| match name {
                 "broadcast" => me.min(1),

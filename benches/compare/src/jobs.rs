@@ -6,6 +6,7 @@ use oxshmem_harness::Launch;
 use serde_json::Value;
 
 use crate::error::Result;
+use crate::repository;
 
 /// Where the PEs of a job run.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +15,8 @@ pub enum Layout {
     OneNode,
     /// Each on a simulated node of its own, over TCP on loopback.
     Tcp,
+    /// Four to a simulated node, which they share memory in, and over TCP on loopback between those.
+    Fours,
     /// All on two cores, with MPI yielding when it waits.
     TwoCores,
 }
@@ -26,7 +29,7 @@ const BOUND: [(&str, &str); 3] = [
 ];
 const YIELDING: [(&str, &str); 3] =
     [(BOUND[0].0, "none"), (BOUND[1].0, "none"), ("OMPI_MCA_mpi_yield_when_idle", "1")];
-const TCP: [(&str, &str); 9] = [
+const TCP: [(&str, &str); 10] = [
     ("OXSHMEM_PES_PER_NODE", "1"),
     ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_btl", "tcp,self"),
@@ -37,6 +40,7 @@ const TCP: [(&str, &str); 9] = [
     ("MPIR_CVAR_NOLOCAL", "1"),
     ("UCX_TLS", "tcp,self"),
     ("UCX_NET_DEVICES", "lo"),
+    ("FI_TCP_IFACE", "lo"),
 ];
 
 impl Layout {
@@ -45,10 +49,35 @@ impl Layout {
         let (before, variables): (&[&str], _) = match self {
             Self::OneNode => (&[], BOUND.to_vec()),
             Self::Tcp => (&[], [&BOUND[..], &TCP].concat()),
+            Self::Fours => (&[], [&BOUND[..], &TCP, &[(TCP[0].0, "4")]].concat()),
             Self::TwoCores => (&["taskset", "-c", "0,1"], YIELDING.to_vec()),
         };
         let launch = Launch::through(pes, before.iter().map(|word| word.to_string()).chain(mpirun));
         variables.into_iter().fold(launch, |launch, (name, value)| launch.env(name, value))
+    }
+
+    /// The same for a program of that MPI's own, which has to be told of simulated nodes in its own way.
+    pub fn launch_peer(self, pes: usize, mut mpirun: Vec<String>, is_mpich: bool) -> Launch {
+        if self != Self::Fours {
+            return self.launch(pes, mpirun);
+        }
+        if !is_mpich {
+            let hosts = Vec::from_iter((0..pes / 4).map(|node| format!("127.0.0.{}:4", node + 2)));
+            mpirun.extend(["--bind-to".into(), "none".into(), "--host".into(), hosts.join(",")]);
+        }
+        let (agent, nodes) = (repository::path("benches/peers/local-host"), (pes / 4).to_string());
+        let launch = ["OMPI", "PRTE"].iter().fold(self.launch(pes, mpirun), |launch, prefix| {
+            launch
+                .env(format!("{prefix}_MCA_plm_rsh_agent"), &agent)
+                .env(format!("{prefix}_MCA_plm_rsh_no_tree_spawn"), "1")
+                .env(format!("{prefix}_MCA_oob_tcp_if_include"), "lo")
+        });
+        launch
+            .env("OMPI_MCA_btl", "tcp,vader,self")
+            .env("OMPI_MCA_coll", "^ucc")
+            .env("MPIR_CVAR_NOLOCAL", "0")
+            .env("MPIR_CVAR_NUM_CLIQUES", nodes)
+            .env("MPIR_CVAR_CLIQUES_BY_BLOCK", "1")
     }
 }
 

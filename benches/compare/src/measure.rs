@@ -25,6 +25,10 @@ pub enum Comparison {
     Collectives,
     /// Collectives over TCP, against each MPI
     CollectivesTcp,
+    /// The same on four nodes of four PEs, with each MPI on shared memory within a node
+    CollectivesNodes,
+    /// The barrier and an 8-byte sum from C, back to back, against Open MPI's OpenSHMEM
+    CollectivesC,
     /// The barrier, with eight PEs on two cores
     Oversubscribed,
     /// Random access and the bucket sort
@@ -82,6 +86,22 @@ impl Setup {
                 pes,
                 Layout::Tcp,
             ),
+            Comparison::CollectivesNodes if std::thread::available_parallelism()?.get() < 16 => {
+                skip("it needs 16 cores")
+            }
+            Comparison::CollectivesNodes => self.collectives(
+                "collectives, 4 nodes of 4 PEs over loopback TCP",
+                16,
+                Layout::Fours,
+            ),
+            Comparison::CollectivesC => {
+                match (std::env::var_os("OXSHMEM_HOME"), self.mpis[0].oshcc()) {
+                    (Some(home), Some(oshcc)) => self.collectives_in_c(Path::new(&home), &oshcc),
+                    _ => skip(
+                        "it needs Open MPI's oshcc in PATH, and OXSHMEM_HOME to name where ours is installed",
+                    ),
+                }
+            }
             Comparison::Oversubscribed => self.collectives("8 PEs on 2 cores", 8, Layout::TwoCores),
             Comparison::Programs => self.programs(),
             Comparison::Irregular => self.irregular(),
@@ -125,7 +145,8 @@ impl Setup {
         programs::peer(compiler, name, defines, &program)?;
         let mut mpirun = vec![mpi.mpirun.display().to_string(), "-n".into(), pes.to_string()];
         if let PeerProgram::Mpi(..) = source {
-            return Ok(Job::new(layout.launch(pes, mpirun), &program, args));
+            let launch = layout.launch_peer(pes, mpirun, mpi.name.starts_with("MPICH"));
+            return Ok(Job::new(launch, &program, args));
         }
         // Open MPI 4.1's OpenSHMEM may crash at the start with random addresses, or with a small
         // /dev/shm, which UCX's other shared-memory transport does not use. It always crashes at exit.
@@ -233,7 +254,8 @@ impl Setup {
         // MPICH cannot be told to yield, and would spin for whole time slices.
         let (mode, mpis) = match layout {
             Layout::TwoCores => ("barriers", &self.mpis[..1]),
-            _ => ("all", &self.mpis[..]),
+            Layout::OneNode => ("all", &self.mpis[..]),
+            Layout::Tcp | Layout::Fours => ("long", &self.mpis[..]),
         };
         let args = [mode, if self.check { "1" } else { "100" }];
         let (mut jobs, mut peers) =
@@ -258,13 +280,47 @@ impl Setup {
             )?);
             peers.push("Open MPI OpenSHMEM".into());
         }
-        let (figures, mut rows) = (self.medians(&jobs)?, Vec::new());
-        for (name, value) in &figures[0].0 {
+        let by_fabric = mode == "long" && programs::has_libfabric();
+        if by_fabric {
+            let ours = self.our_job("collectives", pes, layout, &args)?;
+            jobs.push(Job { launch: ours.launch.env("OXSHMEM_TRANSPORT", "fabric"), ..ours });
+        }
+        let figures = self.medians(&jobs)?;
+        let mut rows = Self::collective_rows(group, &figures[0], &peers, &figures[1..])?;
+        if let Some(ours) = figures.last().filter(|_| by_fabric) {
+            let group = format!("{group}, by libfabric");
+            rows.extend(Self::collective_rows(&group, ours, &peers, &figures[1..])?);
+        }
+        Ok(rows)
+    }
+
+    /// One C program, built by the `oshcc` that is installed in `home` and by Open MPI's.
+    fn collectives_in_c(&self, home: &Path, oshcc: &Path) -> Result<Vec<Row>> {
+        let (pes, program) = (self.pes, self.folder.join("collectives-oxshmem"));
+        let args = ["short", if self.check { "1" } else { "1000" }];
+        programs::peer(&home.join("bin/oshcc"), "collectives", &[], &program)?;
+        let peer = PeerProgram::Shmem("collectives", oshcc);
+        let figures = self.medians(&[
+            Job::new(Layout::OneNode.launch(pes, oxshmem_harness::mpirun(pes)), &program, &args),
+            self.peer_job(&self.mpis[0], peer, pes, Layout::OneNode, &args)?,
+        ])?;
+        let group = format!("collectives in C, back to back, {pes} PEs on one node");
+        Self::collective_rows(&group, &figures[0], &["Open MPI OpenSHMEM".into()], &figures[1..])
+    }
+
+    fn collective_rows(
+        group: &str,
+        ours: &Figures,
+        peers: &[String],
+        theirs: &[Figures],
+    ) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for (name, value) in &ours.0 {
             let case = match name.split_once(' ') {
                 Some((call, bytes)) => format!("{call} {}", size(bytes.parse()?)),
                 None => name.clone(),
             };
-            for (peer, theirs) in peers.iter().zip(&figures[1..]) {
+            for (peer, theirs) in peers.iter().zip(theirs) {
                 rows.push(Row::new(group, &case, "us", *value, Some((peer, theirs.get(name)?))));
             }
         }
