@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use mpi::ffi;
-use oxshmem::{Op, Result, World};
+use oxshmem::{Op, Result, Team, World, bf16};
 use oxshmem_harness::Launch;
 
 #[path = "../proxy/tests/rig/sends.rs"]
@@ -107,6 +107,56 @@ fn measure(world: &World<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Asserts that long collectives send little more than the fewest bytes that can do their work.
+fn assert_fewest_bytes(world: &World<'_>, team: &Team<'_>, nodes: usize) -> Result<()> {
+    const BYTES: usize = 192 << 10;
+    let (pes, len) = (team.pes(), BYTES / 4);
+    let (dest, source) = (world.alloc::<u32>(len)?, world.alloc::<u32>(len)?);
+    let (block, halves) = (source.view(..len / pes), world.alloc::<bf16>(2 * len)?);
+    let check = |name: &str, fewest: usize, call: &dyn Fn() -> Result<()>| -> Result<()> {
+        sleeping_barrier();
+        let before = sends::BYTES.load(SeqCst);
+        call()?;
+        sleeping_barrier();
+        let sent = world.reduce(Op::Sum, sends::BYTES.load(SeqCst) - before)?;
+        assert!(
+            (fewest..fewest * 21 / 20).contains(&sent),
+            "{name} sent {sent} bytes for {fewest}"
+        );
+        Ok(())
+    };
+    let once = (nodes - 1) * BYTES;
+    check("broadcast", once, &|| team.broadcast(&dest, &source, 1))?;
+    check("fcollect", once, &|| team.fcollect(&dest, block))?;
+    check("reduce-scatter", once, &|| {
+        team.reduce_scatter(Op::Sum, dest.view(..len / pes), &source)
+    })?;
+    check("sum", 2 * once, &|| team.reduce_into(Op::Sum, &dest, &source))?;
+    check("alltoall", once * pes / nodes, &|| team.alltoall(&dest, &source))?;
+    // Partial sums are twice as long as the values.
+    check("wide sum", 3 * once, &|| team.reduce_in_place(Op::WideSum, &halves))
+}
+
+#[test]
+fn long_collectives_send_the_fewest_bytes_and_short_alltoalls_go_by_node() {
+    let job = |world: &World<'_>| {
+        let round_robin = world.split(0, world.pe() % 2)?;
+        for team in [&**world, &round_robin] {
+            assert_fewest_bytes(world, team, 3)?;
+            let (sent, mut received) = (vec![0u8; 6 * 600], vec![0u8; 6 * 600]);
+            sleeping_barrier();
+            let before = sends::count();
+            (0..REPEATS).try_for_each(|_| team.alltoall(&mut received[..], &sent[..]))?;
+            sleeping_barrier();
+            // The first round takes 4, and each node sends each other 1. A few are acknowledged.
+            let messages = world.reduce(Op::Sum, sends::count() - before)? / REPEATS;
+            assert!((10..14).contains(&messages), "{messages} messages");
+        }
+        Ok(())
+    };
+    Launch::nodes(6, 2).env("OXSHMEM_TRANSPORT", "messages").run(|| oxshmem::run(job).unwrap());
 }
 
 #[test]

@@ -65,6 +65,7 @@ impl Call {
             job.place(self, (dest, "dest"), self.bytes(written, "the number of elements"));
         }
         if read > 0
+            && job.ranges.find(source, read.saturating_mul(self.size())).is_none()
             && (job.rt.settings.check == Some(true)
                 || job.locate(job.buffer(self, (source, "source"))).is_some())
         {

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use oxshmem::sys::{Combine, Group, Op, Reducer};
+use oxshmem::{bf16, f16};
 
 use crate::call::{Call, Class};
 use crate::entries;
@@ -99,7 +100,26 @@ unsafe fn scan(
     })
 }
 
+/// The value of `SHMEMX_HALF`, which the other floats follow.
+const HALF: c_int = 8;
+
 entries! {
+    fn oxs_wide_sum_reduce(team: usize, dest: *mut u8, source: *const u8, nreduce: usize, number: c_int, call: &Call) -> c_int {
+        let (size, reducer) = match number.wrapping_sub(HALF) {
+            0 => (2, Reducer::of::<f16>(Op::WideSum)),
+            1 => (2, Reducer::of::<bf16>(Op::WideSum)),
+            2 => (4, Reducer::of::<f32>(Op::WideSum)),
+            3 => (8, Reducer::of::<f64>(Op::WideSum)),
+            _ => call.fail(format_args!("type is {number}, but must be SHMEMX_HALF, SHMEMX_BFLOAT16, SHMEMX_FLOAT or SHMEMX_DOUBLE")),
+        };
+        call.over_team(team, |group| {
+            let bytes = nreduce.saturating_mul(size);
+            call.buffers((dest, bytes), (source, bytes));
+            // SAFETY: the buffers are checked.
+            call.wait(|| unsafe { group.reduce(dest, source, nreduce, reducer?) });
+        })
+    }
+
     fn oxs_sum_inscan(team: usize, dest: *mut u8, source: *const u8, nelems: usize, call: &Call) -> c_int {
         // SAFETY: the caller's promise.
         unsafe { scan(call, team, dest, source, nelems, true) }

@@ -135,6 +135,12 @@ fn threads_run_every_collective_at_once_each_with_its_own_psync_or_team() {
 }
 
 #[test]
+fn a_wide_sum_rounds_once() {
+    passes_by_every_route(3, &TEAMS, "wide_sum");
+    run(&Launch::mapped(1), &TEAMS, "wide_sum_of_integers").assert_failed_with(&["type is 6"]);
+}
+
+#[test]
 fn the_limits_on_teams_and_contexts_are_named() {
     let stderr = passes(&Launch::mapped(2), 2, &TEAMS, "limits").stderr;
     for (line, count) in [

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use oxshmem_core::copy;
 
-use super::members::inboxes;
+use super::levels::inboxes;
 use super::summary::Summary;
 use crate::bootstrap::Placement;
 
@@ -27,6 +27,8 @@ const FRAME: usize = CHUNK + 384;
 pub(super) const DEPARTED: usize = 0;
 /// Once a member has left: one more than its PE in the high half, and its last round in the low.
 pub(super) const LAST_DEPARTURE: usize = 8;
+/// Counts the times that a member has met the others of its node, outside rounds.
+pub(super) const MEETINGS: usize = 64;
 /// A private copy of the data of a small post, which its writer reads without taking the post's
 /// cache lines back from the other members.
 pub(super) const MIRROR: usize = 128;
@@ -54,15 +56,17 @@ pub(super) const fn inbox(index: usize, round: u32) -> usize {
 
 /// The size of a slot's area in a job so placed. It is touched only as far as it is used.
 pub(crate) fn area_bytes(placement: &Placement) -> usize {
-    // A team's nodes are its runs of consecutive members that share memory. A split can order the
-    // PEs so that each is a run.
+    // In a scan, each run of consecutive members that share memory counts as a node. A split can
+    // order the PEs so that each is a run.
     let pes = placement.pes();
     frame(if placement.node.len() == pes { 3 } else { 5 + 2 * inboxes(pes) }).next_multiple_of(4096)
 }
 
 /// The offsets of the words that must be zero when a team starts in an area of `bytes`.
 pub(super) fn stamps(bytes: usize) -> impl Iterator<Item = usize> {
-    [DEPARTED, LAST_DEPARTURE].into_iter().chain((0..(bytes - frame(0)) / FRAME).map(frame))
+    [DEPARTED, LAST_DEPARTURE, MEETINGS]
+        .into_iter()
+        .chain((0..(bytes - frame(0)) / FRAME).map(frame))
 }
 
 /// Starts fetching the cache lines of a post with `len` bytes of data, all at once. Fetching them to

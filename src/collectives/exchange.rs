@@ -4,47 +4,14 @@ use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
 use super::area::{CHUNK, EAGER};
-use super::buffer::{Operand, overlap};
-use super::gather::{common, windows};
+use super::buffer::{Blocks, Operand, common, overlap, windows};
 use super::group::total;
 use super::round::{Collective, Merge};
 use super::snapshot::Snapshot;
 use super::{CallKind, Group, Tag};
 
-/// One side of an exchange.
-#[derive(Clone, Copy)]
-pub(super) struct Blocks<F> {
-    buffer: Operand,
-    /// Where a rank's block starts in the buffer, and its size without gaps.
-    block: F,
-    /// The size of an element and the distance to the next, in bytes, if there are gaps.
-    gaps: Option<(usize, usize)>,
-}
-
-impl<F: Fn(usize) -> (usize, usize)> Blocks<F> {
-    /// Blocks with no gaps in them.
-    #[inline]
-    pub fn packed(buffer: Operand, block: F) -> Self {
-        Self { buffer, block, gaps: None }
-    }
-
-    /// Calls `each` with every run of `rank`'s block that lies in `window`, and the run's offset there.
-    #[inline]
-    fn runs(
-        &self,
-        rank: usize,
-        window: &std::ops::Range<usize>,
-        mut each: impl FnMut(Operand, usize, usize) -> Result<()>,
-    ) -> Result<()> {
-        let (start, len) = (self.block)(rank);
-        let len = common(&(0..len), window).len();
-        let Some((element, stride)) = self.gaps else {
-            return each(self.buffer.after(start + window.start), 0, len);
-        };
-        let first = self.buffer.after(start + window.start / element * stride);
-        (0..len / element).try_for_each(|i| each(first.after(i * stride), i * element, element))
-    }
-}
+/// From this size a block is worth a message of its own.
+const SEND_FROM: usize = 8 << 10;
 
 impl Group<'_> {
     /// Collective: sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -113,7 +80,16 @@ impl Group<'_> {
         };
         let dest = side(dest, dest_stride);
         // SAFETY: the caller's promise.
-        unsafe { collective.exchange(dest, source, bytes, element) }
+        unsafe {
+            if !collective.is_one_node()
+                && !collective.fits_one_round(bytes)
+                && let Some(bulk) = collective.open([None; 2], true)?
+                && let Some(piece) = bulk.aggregated_piece(element)
+            {
+                return bulk.aggregate(dest, source, bytes, piece);
+            }
+            collective.exchange(dest, source, bytes, element)
+        }
     }
 }
 
@@ -131,6 +107,10 @@ impl Collective<'_> {
         let all = bytes * self.size();
         let large =
             if self.is_one_node() { bytes > EAGER / 2 } else { !self.fits_one_round(bytes) };
+        // SAFETY: the caller's promise.
+        if large && !self.is_one_node() && unsafe { self.alltoall_across(dest, source, bytes) }? {
+            return Ok(());
+        }
         if large {
             let offer =
                 source.addr.filter(|_| !overlap(dest, all, source, all)).map_or(0, |addr| addr.0);
@@ -153,6 +133,51 @@ impl Collective<'_> {
         let side = |buffer| Blocks::packed(buffer, |rank| (rank * bytes, bytes));
         // SAFETY: the caller's promise.
         unsafe { self.exchange(side(dest), side(source), bytes, 1) }
+    }
+
+    /// Sends the blocks to their nodes, unless they are best fetched or must go by rounds. Gives whether
+    /// it did.
+    ///
+    /// # Safety
+    /// Both buffers have `bytes` for each member.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn alltoall_across(
+        &mut self,
+        dest: Operand,
+        source: Operand,
+        bytes: usize,
+    ) -> Result<bool> {
+        let all = bytes * self.size();
+        if self.size() == 2 && all <= CHUNK {
+            let (own, other) = (self.rank() * bytes, (1 - self.rank()) * bytes);
+            // SAFETY: one round carries the two blocks that change places, and the third fits aside.
+            unsafe {
+                self.load(self.post(), source.after(other), bytes)?;
+                self.load(self.spare(), source.after(own), bytes)?;
+                self.round(bytes as u64, Merge::Join)?;
+                self.store(dest.after(own), self.spare(), bytes)?;
+                self.store(dest.after(other), self.part(0).0.add(other), bytes)?;
+            }
+            return self.complete().map(|()| true);
+        }
+        let apart = !overlap(dest, all, source, all);
+        let offers = [dest, source].map(|buffer| buffer.addr.filter(|_| apart));
+        let Some(bulk) = self.open(offers, apart || dest.ptr == source.ptr)? else {
+            return Ok(false);
+        };
+        let side = |buffer| Blocks::packed(buffer, |rank| (rank * bytes, bytes));
+        let singly = bytes >= SEND_FROM || bulk.levels.widest == 1;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (bulk.dest, bulk.source, bulk.aggregated_piece(1)) {
+                (Some(to), ..) if singly => bulk.alltoall(to, source, bytes)?,
+                (None, Some(_), _) if bytes > CHUNK => return Ok(false),
+                (.., Some(piece)) => bulk.aggregate(side(dest), side(source), bytes, piece)?,
+                (.., None) => return Ok(false),
+            }
+        }
+        Ok(true)
     }
 
     /// Whether all blocks of all members fit in one round, which takes fewer messages than pulling.
@@ -212,10 +237,11 @@ impl Collective<'_> {
                     }
                     self.complete()?;
                 }
-                for rank in 0..size {
+                for seat in 0..size {
+                    let rank = self.levels.rank_in(seat);
                     let from = match (far, fits_one_round) {
                         (false, _) => self.part(rank).0.add(mine),
-                        (true, true) => self.part(0).0.add(rank * size * piece + mine),
+                        (true, true) => self.part(0).0.add(seat * size * piece + mine),
                         (true, false) => self.spare().add(rank * piece),
                     };
                     dest.runs(rank, &window, |run, at, len| self.store(run, from.add(at), len))?;

@@ -8,7 +8,8 @@ use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
 use super::area::{CHUNK, EAGER};
-use super::buffer::{Operand, overlap};
+use super::buffer::{Operand, common, overlap, windows};
+use super::bulk::LEAST_PIECE;
 use super::group::total;
 use super::round::{Collective, Merge};
 use super::snapshot::Snapshot;
@@ -49,6 +50,14 @@ impl Group<'_> {
             let large = bytes >= ROOT_HELPS && collective.is_one_node();
             if large && collective.broadcast_together(dest, source, bytes, root)? {
                 return Ok(());
+            }
+            if bytes > CHUNK && !collective.is_one_node() {
+                let is_clear = collective.rank() != root
+                    || dest.ptr == source.ptr
+                    || !overlap(dest, bytes, source, bytes);
+                if let Some(bulk) = collective.open([dest.on_host(), None], is_clear)? {
+                    return bulk.broadcast(dest, source, bytes, root);
+                }
             }
             collective.gather(dest, source, bytes, bytes, piece)
         }
@@ -221,6 +230,13 @@ impl Collective<'_> {
                 return self.close();
             }
         }
+        if !self.is_one_node() && all > CHUNK && all / self.size() >= LEAST_PIECE {
+            let is_clear = in_place || !overlap(dest, all, source, mine.len());
+            if let Some(bulk) = self.open([dest.on_host(), None], is_clear)? {
+                // SAFETY: the caller's promise.
+                return unsafe { bulk.gather(dest, source, most, &piece) };
+            }
+        }
         // A source at or after its own place is read before the windows reach it.
         let mut snapshot = Snapshot::default();
         if all > CHUNK
@@ -237,8 +253,18 @@ impl Collective<'_> {
             unsafe {
                 self.load(self.post(), from, given.len())?;
                 self.round(given.len() as u64, Merge::Join)?;
-                if !whole {
+                if whole {
+                    continue;
+                }
+                if self.levels.is_by_rank() {
                     self.join(dest.after(window.start), window.len())?;
+                    continue;
+                }
+                let mut from = self.part(0).0;
+                for seat in 0..self.size() {
+                    let theirs = common(&piece(self.levels.rank_in(seat)), &window);
+                    self.store(dest.after(theirs.start), from, theirs.len())?;
+                    from = from.add(theirs.len());
                 }
             }
         }
@@ -261,17 +287,4 @@ impl Collective<'_> {
         }
         Ok(())
     }
-}
-
-/// `0..all` in steps of `step`. There is at least one, since even an empty collective synchronizes.
-#[inline]
-pub(super) fn windows(all: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let after = move |start: usize| start..all.min(start + step);
-    std::iter::successors(Some(after(0)), move |last| (last.end < all).then(|| after(last.end)))
-}
-
-/// The part of `range` that lies in `window`.
-#[inline]
-pub(super) fn common(range: &Range<usize>, window: &Range<usize>) -> Range<usize> {
-    range.start.clamp(window.start, window.end)..range.end.clamp(window.start, window.end)
 }

@@ -10,8 +10,8 @@ use oxshmem_core::Result;
 use oxshmem_core::copy::{copy, read, write};
 
 use super::area::{CHUNK, DATA, PREFIX, SUMMARY, TOTAL, inbox};
-use super::members::{LeaderStep, Plan};
-use super::reduce::fold_into;
+use super::fold::fold_into;
+use super::levels::{LeaderStep, Plan};
 use super::round::{Collective, Merge};
 use super::summary::Summary;
 
@@ -44,7 +44,7 @@ impl Collective<'_> {
                 let mut below = false;
                 for step in steps {
                     self.send(*step, TOTAL, summary)?;
-                    let (theirs, lower) = (self.receive(*step)?, step.partner < self.rank());
+                    let (theirs, lower) = (self.receive(*step)?, step.partner < self.levels.index);
                     summary = self.absorb(summary, theirs, lower, merge);
                     if let Some(reducer) = scan.filter(|_| lower) {
                         // SAFETY: both frames have room for the summary's data.
@@ -76,19 +76,19 @@ impl Collective<'_> {
         }
         // SAFETY: the frame is this leader's to write, since its whole node has left the last round.
         unsafe { write(self.own(TOTAL + SUMMARY).cast(), summary) };
-        self.word(self.rank(), TOTAL).store(self.round.into(), Release);
+        self.word(self.levels.seat, TOTAL).store(self.round.into(), Release);
         Ok(())
     }
 
     /// Merges the data of this node's posts into `total`, and gives its length.
     fn merge_posts(&self, total: *mut u8, merge: Merge) -> usize {
-        let node = self.state.levels.node.clone();
+        let node = self.levels.node.clone();
         // SAFETY: no post has more than a chunk, and nor does what is written.
         unsafe {
             match merge {
                 Merge::Nothing => 0,
-                Merge::Join => node.fold(0, |at, rank| {
-                    let (data, len) = self.data_of(rank);
+                Merge::Join => node.fold(0, |at, seat| {
+                    let (data, len) = self.data_of(seat);
                     let len = len.min(CHUNK - at);
                     copy(total.add(at), data, len);
                     at + len
@@ -153,7 +153,7 @@ impl Collective<'_> {
                 from,
                 size_of::<Summary>() + summary.len as usize,
                 to,
-                step.partner,
+                self.levels.member(step.partner, 0),
             )
         }
     }
@@ -161,7 +161,7 @@ impl Collective<'_> {
     #[track_caller]
     fn receive(&mut self, step: LeaderStep) -> Result<(Summary, *const u8)> {
         let frame = inbox(step.inbox, self.round);
-        self.await_stamp((self.rank(), frame), step.partner)?;
+        self.await_stamp((self.levels.seat, frame), self.levels.member(step.partner, 0))?;
         // SAFETY: the frame is in this member's area.
         let summary: Summary = unsafe { read(self.own(frame + SUMMARY).cast()) };
         Ok((Summary { len: summary.len.min(CHUNK as u64), ..summary }, self.own(frame + DATA)))

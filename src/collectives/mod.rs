@@ -7,19 +7,25 @@
 //!
 //! The first round shows whether all members made the same call, and carries a small message too.
 //! For a large one, members read each other's buffers if those are symmetric, and otherwise pass
-//! them through the posts, a chunk in each round.
+//! them through the posts, a chunk in each round. Across nodes, they send it as a [`bulk`] transfer.
 //!
 //! The algorithms are in [`gather`], [`exchange`], [`uneven`] and [`reduce`].
 
 mod active;
 mod area;
 mod buffer;
+mod bulk;
+mod bulk_exchange;
+mod bulk_gather;
+mod bulk_reduce;
 mod element;
 mod exchange;
+mod fold;
 mod gather;
 mod group;
 mod joined;
 mod leader;
+mod levels;
 mod members;
 mod reduce;
 mod reducer;
@@ -35,6 +41,7 @@ mod teams;
 mod transfer;
 mod turn;
 mod uneven;
+mod wide;
 
 pub(crate) use area::area_bytes;
 pub use element::{Element, Family};

@@ -1,24 +1,24 @@
 //! Reductions, reduce-scatter and scans.
 //!
-//! Elements are combined in the order of ranks: from the left within a node, then as a tree over
-//! nodes. The order depends on nothing but where the members are, so all get the same bits.
+//! Elements are combined from the left within a node, then as a tree over nodes. The order depends on
+//! nothing but where the members are, so all get the same bits. If the ranks mix the nodes, each run
+//! of consecutive ranks counts as a node, except where the reducer [goes by node](Reducer::goes_by_node).
 
 use std::ops::Range;
 
-use oxshmem_core::copy::copy;
+use oxshmem_core::copy::{read, write};
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
 use super::area::{CHUNK, EAGER};
-use super::buffer::{Operand, overlap};
-use super::gather::{common, windows};
+use super::buffer::{Operand, common, overlap, slice, windows};
+use super::bulk::{LEAST_PIECE, STAGE};
+use super::fold::{TILE, finish, fold_into, fold_partial, fold_tree, unit, whole};
 use super::group::total;
 use super::round::{Collective, Merge};
 use super::snapshot::Snapshot;
 use super::{CallKind, Group, Reducer, Tag};
 
-/// Bytes that are combined from every source before moving on, so that they stay in the first cache.
-const TILE: usize = 8 << 10;
 /// Once each member would read this many bytes beyond two sources, each reduces only a slice
 /// instead.
 const SHARE_FROM: usize = 4 << 10;
@@ -117,12 +117,6 @@ fn tag(call: CallKind, count: usize, reducer: &Reducer) -> Tag {
     Tag::new(call, count as u64, reducer.signature().0)
 }
 
-/// The most of `limit` that is whole elements.
-#[inline]
-fn whole(limit: usize, reducer: &Reducer) -> usize {
-    if reducer.element.is_power_of_two() { limit } else { limit - limit % reducer.element }
-}
-
 impl Collective<'_> {
     /// Reduces a few words of the library's own, in place.
     #[track_caller]
@@ -138,8 +132,16 @@ impl Collective<'_> {
     #[inline]
     #[track_caller]
     unsafe fn fold(&mut self, dest: *mut u8, source: *const u8, fold: &Reduction) -> Result<()> {
-        let Reduction { reducer, bytes, keep, ranks, .. } = fold;
+        let Reduction { reducer, bytes, keep, .. } = fold;
         let (dest, mut source) = self.buffers(dest, source)?;
+        if self.is_one_node()
+            && *bytes <= size_of::<u64>()
+            && fold.common
+            && reducer.wide().is_none()
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { self.fold_word(dest, source, *bytes, reducer) };
+        }
         if self.is_one_node()
             && *bytes > EAGER
             // SAFETY: the caller's promise.
@@ -147,9 +149,14 @@ impl Collective<'_> {
         {
             return Ok(());
         }
-        let merge = if ranks.is_some() { Merge::Scan(reducer) } else { Merge::Reduce(reducer) };
+        // SAFETY: the caller's promise.
+        if !self.is_one_node() && unsafe { self.fold_across(dest, source, fold) }? {
+            return Ok(());
+        }
+        let widens = !self.is_one_node() && reducer.wide().is_some();
         // A destination at or before the part that it keeps overwrites only what has been read.
-        let (step, mut snapshot) = (whole(CHUNK, reducer), Snapshot::default());
+        let (step, mut snapshot) =
+            (whole(CHUNK >> u32::from(widens), reducer), Snapshot::default());
         if *bytes > step
             && dest.ptr > source.after(keep.start).ptr
             && overlap(dest, keep.len(), source, *bytes)
@@ -159,34 +166,168 @@ impl Collective<'_> {
         }
         for window in windows(*bytes, step) {
             let kept = common(keep, &window);
-            let (to, skip) =
-                (dest.after(kept.start.wrapping_sub(keep.start)), kept.start - window.start);
-            // SAFETY: a window fits in a post, and every part is as long as the window.
+            let (to, from) =
+                (dest.after(kept.start.wrapping_sub(keep.start)), source.after(window.start));
+            let kept = kept.start - window.start..kept.end - window.start;
+            // SAFETY: the window lies in the source, and its partial results fit in a post.
             unsafe {
-                self.load(self.post(), source.after(window.start), window.len())?;
-                self.round(window.len() as u64, merge)?;
-                match ranks {
-                    Some(ranks) => self.combine(
-                        to,
-                        kept.len(),
-                        reducer,
-                        self.parts_below(*ranks),
-                        |collective, index| collective.part_below(index),
-                    ),
-                    None if fold.common && self.shares(window.len()) => {
-                        self.share(to, window.len(), reducer, |collective, rank| {
-                            collective.part(rank).0
-                        })
-                    }
-                    None => {
-                        self.combine(to, kept.len(), reducer, self.parts(), |collective, index| {
-                            collective.part(index).0.add(skip)
-                        })
-                    }
-                }?;
-            }
+                match widens {
+                    true => self.fold_widened((to, kept), (from, window.len()), fold),
+                    false => self.fold_round((to, kept), (from, window.len()), reducer, fold),
+                }
+            }?;
         }
         self.complete()
+    }
+
+    /// A word goes as the round's value, so it costs little more than a barrier.
+    ///
+    /// # Safety
+    /// Both buffers have `bytes`, which is eight at most, and the group is on one node.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn fold_word(
+        &mut self,
+        dest: Operand,
+        source: Operand,
+        bytes: usize,
+        reducer: &Reducer,
+    ) -> Result<()> {
+        let word = self.spare().cast::<u64>();
+        // SAFETY: the caller's promise, and the spare buffer is this member's own.
+        unsafe {
+            write(word, 0);
+            self.load(word.cast(), source, bytes)?;
+            self.complete()?;
+            self.min_max(read(word))?;
+            write(word, self.value_of(0));
+            for rank in 1..self.size() {
+                let next = self.value_of(rank);
+                reducer.apply(word.cast(), word.cast(), (&raw const next).cast(), bytes);
+            }
+            self.store(dest, word.cast(), bytes)?;
+        }
+        self.complete()
+    }
+
+    /// Reduces `len` bytes in one round, and writes those that are `kept`.
+    ///
+    /// # Safety
+    /// `from` has `len` bytes, which fit in a post, and `to` has those that are kept.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn fold_round(
+        &mut self,
+        (to, kept): (Operand, Range<usize>),
+        (from, len): (Operand, usize),
+        reducer: &Reducer,
+        fold: &Reduction,
+    ) -> Result<()> {
+        let merge =
+            if fold.ranks.is_some() { Merge::Scan(reducer) } else { Merge::Reduce(reducer) };
+        // SAFETY: the caller's promise, and every part has `len` bytes.
+        unsafe {
+            self.load(self.post(), from, len)?;
+            self.round(len as u64, merge)?;
+            match fold.ranks {
+                Some(ranks) => self.combine(
+                    to,
+                    kept.len(),
+                    reducer,
+                    self.parts_below(ranks),
+                    |collective, index| collective.part_below(index),
+                ),
+                None if fold.common && self.shares(len) => {
+                    self.share(to, len, reducer, |collective, rank| collective.part(rank).0)
+                }
+                None => self.combine(to, kept.len(), reducer, self.parts(), |collective, index| {
+                    collective.part(index).0.add(kept.start)
+                }),
+            }
+        }
+    }
+
+    /// As [`fold_round`](Self::fold_round), on the values as `f32`, so that nodes send unrounded sums.
+    ///
+    /// # Safety
+    /// As for that, with room in a post for twice `len`, and the reducer is wide.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn fold_widened(
+        &mut self,
+        (to, kept): (Operand, Range<usize>),
+        (from, len): (Operand, usize),
+        fold: &Reduction,
+    ) -> Result<()> {
+        let (reducer, spare, mut sums) = (&fold.reducer, self.spare(), vec![0f32; len / 2]);
+        let (wide, widened) =
+            (Operand::private(sums.as_mut_ptr().cast()), 2 * kept.start..2 * kept.end);
+        // SAFETY: the caller's promise, and `sums` has a value for each element.
+        unsafe {
+            self.load(spare, from, len)?;
+            self.complete()?;
+            fold_partial(wide.ptr, len, reducer, 1, |_| spare);
+            self.fold_round((wide, widened), (wide, 2 * len), &reducer.of_partials()?, fold)?;
+            self.store(to, finish(spare, wide.ptr, kept.len(), reducer), kept.len())?;
+        }
+        self.complete()
+    }
+
+    /// Makes a reduction across nodes that is long, or short and in an order that mixes the nodes.
+    /// Gives whether it did, and otherwise prepares the levels for its rounds.
+    ///
+    /// # Safety
+    /// As for [`fold`](Self::fold).
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn fold_across(
+        &mut self,
+        dest: Operand,
+        source: Operand,
+        fold: &Reduction,
+    ) -> Result<bool> {
+        let Reduction { reducer, bytes, keep, ranks, common } = fold;
+        let runs =
+            self.state.runs.as_deref().filter(|_| ranks.is_some() || !reducer.goes_by_node());
+        let partials = reducer.of_partials()?.element;
+        let is_long = *bytes / reducer.element > CHUNK / partials
+            && (*common || keep.len() >= LEAST_PIECE && partials * self.size() <= STAGE);
+        if is_long && ranks.is_none() {
+            let is_clear = dest.ptr == source.after(keep.start).ptr
+                || !overlap(dest, keep.len(), source, *bytes);
+            if let Some(mut bulk) = self.open([dest.on_host(), source.on_host()], is_clear)? {
+                bulk.levels = runs.unwrap_or(bulk.levels);
+                // SAFETY: the caller's promise.
+                return unsafe {
+                    match common {
+                        true => bulk.reduce(dest, source, *bytes, reducer),
+                        false => bulk.reduce_scatter(dest, source, keep.len(), reducer),
+                    }
+                }
+                .map(|()| true);
+            }
+        }
+        let Some(runs) = runs else { return Ok(false) };
+        if ranks.is_some() || bytes.saturating_mul(self.size()) > CHUNK / 2 {
+            return self.follow_runs().map(|()| false);
+        }
+        // Every member gets all values, in one round by node, and combines them by itself.
+        let mut offsets = vec![0; self.size()];
+        (0..self.size())
+            .for_each(|seat| offsets[self.levels.rank_in(seat)] = seat * bytes + keep.start);
+        // SAFETY: all sources fit in a post together, and in the spare buffer.
+        unsafe {
+            self.load(self.post(), source, *bytes)?;
+            self.round(*bytes as u64, Merge::Join)?;
+            let (all, len) = (self.part(0).0, keep.len());
+            let result = fold_tree(self.spare(), len, reducer, runs.nodes(), &|run, room| {
+                let run = &offsets[runs.seats(run)];
+                fold_into(room, len, reducer, run.len(), |index| all.add(run[index]));
+                room
+            });
+            self.store(dest, result, len)?;
+        }
+        self.complete().map(|()| true)
     }
 
     #[inline]
@@ -271,7 +412,7 @@ impl Collective<'_> {
             let at = mine.start + tile.start;
             // SAFETY: the tile lies in every buffer, and only this member touches it in any of them.
             unsafe {
-                reducer.apply(dest.after(at).ptr, a.add(at), b.add(at), tile.len());
+                fold_into(dest.after(at).ptr, tile.len(), reducer, 2, |rank| [a, b][rank].add(at));
                 self.push(theirs.after(at), dest.after(at), tile.len(), other)?;
             }
         }
@@ -280,13 +421,7 @@ impl Collective<'_> {
 
     /// This member's share of `bytes`, in whole elements and where possible whole cache lines.
     fn slice(&self, bytes: usize, reducer: &Reducer) -> Range<usize> {
-        let unit = if reducer.element.is_power_of_two() {
-            reducer.element.max(64)
-        } else {
-            reducer.element
-        };
-        let each = bytes.div_ceil(self.size()).next_multiple_of(unit);
-        common(&(self.rank() * each..(self.rank() + 1) * each), &(0..bytes))
+        slice(bytes, unit(reducer), self.size(), self.rank())
     }
 
     /// Each member reduces a slice of `bytes` into its post, and after a round all join the slices.
@@ -341,32 +476,5 @@ impl Collective<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// Folds `count` sources from the left into `out`. With none, it writes the identity.
-///
-/// # Safety
-/// `out` and each `source`, which is apart from it, have `bytes` of host memory.
-#[inline]
-pub(super) unsafe fn fold_into(
-    out: *mut u8,
-    bytes: usize,
-    reducer: &Reducer,
-    count: usize,
-    source: impl Fn(usize) -> *const u8,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match count {
-            0 => (0..bytes).for_each(|at| {
-                copy(out.add(at), reducer.identity.get(at % reducer.element).unwrap_or(&0), 1)
-            }),
-            1 => copy(out, source(0), bytes),
-            _ => {
-                reducer.apply(out, source(0), source(1), bytes);
-                (2..count).for_each(|index| reducer.apply(out, out, source(index), bytes));
-            }
-        }
     }
 }

@@ -9,6 +9,7 @@ use half::{bf16, f16};
 use oxshmem_core::{Result, error};
 
 use super::element::{Family, PREFIXES};
+use super::wide::Wide;
 
 /// What a reduction computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,9 +29,13 @@ pub enum Op {
     Or,
     /// Bitwise exclusive or, of integers.
     Xor,
+    /// The sum of floats, with `f16` and `bf16` accumulated in `f32` and rounded once. Values are
+    /// added in the order of PEs within each node, however ranks are placed, and then as a tree
+    /// over nodes. Only the host's collectives have it.
+    WideSum,
 }
 
-const OPS: [Op; 7] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor];
+const OPS: [Op; 8] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::WideSum];
 
 /// Sets `out[i]` to `a[i]` combined with `b[i]`. `out` may equal `a` or `b`.
 pub type Combine = unsafe extern "C" fn(out: *mut u8, a: *const u8, b: *const u8, count: usize);
@@ -88,13 +93,14 @@ macro_rules! integers {
                     Op::Min => Self::MAX,
                     Op::Max => Self::MIN,
                     Op::And => !0,
+                    Op::WideSum => return None,
                 })
             }
 
             #[inline(always)]
             fn apply(op: Op, a: Self, b: Self) -> Self {
                 match op {
-                    Op::Sum => a.wrapping_add(b),
+                    Op::Sum | Op::WideSum => a.wrapping_add(b),
                     Op::Prod => a.wrapping_mul(b),
                     Op::Min => a.min(b),
                     Op::Max => a.max(b),
@@ -118,7 +124,7 @@ macro_rules! floats {
             #[inline(always)]
             fn identity(op: Op) -> Option<Self> {
                 match op {
-                    Op::Sum => Some(0.0),
+                    Op::Sum | Op::WideSum => Some(0.0),
                     Op::Prod => Some(1.0),
                     Op::Min => Some(Self::INFINITY),
                     Op::Max => Some(Self::NEG_INFINITY),
@@ -240,16 +246,17 @@ impl Reducer {
     #[inline]
     pub fn of<T: Number>(op: Op) -> Result<Self> {
         let Some(value) = T::identity(op) else {
+            let kind = if op == Op::WideSum { "floats" } else { "integers" };
             return Err(error!(
                 InvalidArgument,
-                "{op:?} reduces integers only, not {}",
+                "{op:?} reduces {kind} only, not {}",
                 std::any::type_name::<T>()
             ));
         };
         let mut identity = [0; 8];
         identity[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
         let combine = match op {
-            Op::Sum => best::<T, 0>(),
+            Op::Sum | Op::WideSum => best::<T, 0>(),
             Op::Prod => best::<T, 1>(),
             Op::Min => best::<T, 2>(),
             Op::Max => best::<T, 3>(),
@@ -304,7 +311,23 @@ impl Reducer {
     /// Each pointer has `bytes` of host memory, and `out` is `a`, `b` or apart from both.
     #[inline(always)]
     pub(super) unsafe fn apply(&self, out: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
-        let (function, count) = (self.combine, bytes / self.element);
+        // SAFETY: the caller's promise.
+        unsafe { self.call(self.combine, out, a, b, bytes / self.element) }
+    }
+
+    /// Calls a loop over `count` elements where the compiler cannot see it.
+    ///
+    /// # Safety
+    /// The pointers are as `function` needs them.
+    #[inline(always)]
+    pub(super) unsafe fn call(
+        &self,
+        function: Combine,
+        out: *mut u8,
+        a: *const u8,
+        b: *const u8,
+        count: usize,
+    ) {
         // SAFETY: an ordinary C call; the stack is aligned for one, since `nostack` is not given.
         unsafe {
             #[cfg(target_arch = "x86_64")]
@@ -312,6 +335,26 @@ impl Reducer {
             #[cfg(target_arch = "aarch64")]
             asm!("blr {}", in(reg) function, in("x0") out, in("x1") a, in("x2") b, in("x3") count, in("x4") self.closure, clobber_abi("C"));
         }
+    }
+
+    /// Whether members may be combined node by node even if that is not the order of their ranks.
+    pub(super) fn goes_by_node(&self) -> bool {
+        let is_integer = [Family::Unsigned, Family::Signed]
+            .map(|family| family as u8)
+            .contains(&(self.code >> 4));
+        is_integer || self.code & 15 == Op::WideSum as u8
+    }
+
+    /// The loops that convert, if it accumulates in `f32` what is narrower.
+    #[inline(always)]
+    pub(super) fn wide(&self) -> Option<Wide> {
+        let is_wide = self.code & 15 == Op::WideSum as u8 && self.element == 2;
+        is_wide.then(|| Wide::of(self.code >> 4 == Family::BrainFloat as u8))
+    }
+
+    /// What combines its partial results.
+    pub(super) fn of_partials(&self) -> Result<Self> {
+        if self.wide().is_some() { Self::of::<f32>(Op::WideSum) } else { Ok(*self) }
     }
 
     /// What all members must agree on, as one word of a tag.

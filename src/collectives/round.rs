@@ -7,16 +7,18 @@
 use std::cell::Cell;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use oxshmem_core::copy::{copy, read};
 use oxshmem_core::segment::{Addr, MemoryKind};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 
 use super::area::{
-    CHUNK, DATA, EAGER, MIRROR, PREFIX, PostHeader, SPARE, SUMMARY, TOTAL, post, prefetch, word,
+    CHUNK, DATA, EAGER, MEETINGS, MIRROR, PREFIX, PostHeader, SPARE, SUMMARY, TOTAL, post,
+    prefetch, word,
 };
 use super::buffer::Operand;
+use super::levels::Levels;
 use super::summary::{MemberTag, NOBODY, Summary};
 use super::teams::GroupState;
 use super::turn::Taken;
@@ -41,7 +43,7 @@ pub struct Extremes {
 #[derive(Clone, Copy)]
 pub(super) enum Merge<'a> {
     Nothing,
-    /// Joined by rank, into at most a chunk.
+    /// Joined by seat, into at most a chunk.
     Join,
     Reduce(&'a Reducer),
     /// Reduced over the lower nodes alone.
@@ -52,6 +54,8 @@ pub(super) enum Merge<'a> {
 pub(super) struct Collective<'g> {
     pub ep: &'g Endpoint,
     pub state: &'g GroupState,
+    /// The group's levels, until the call turns to its [runs](Self::follow_runs).
+    pub levels: &'g Levels,
     /// Where the destination and the source lie if they are not symmetric.
     pub private: [MemoryKind; 2],
     /// The number of the last round.
@@ -59,7 +63,7 @@ pub(super) struct Collective<'g> {
     /// Whether the proxy has transfers of this collective under way.
     pub pending: bool,
     taken: Taken,
-    tag: Tag,
+    pub tag: Tag,
     /// What this member brought to the last round. Reading a post takes its cache lines from the
     /// writer, so a member reads its own value here, and small data from its mirror.
     value: u64,
@@ -82,6 +86,7 @@ impl<'g> Collective<'g> {
         Ok(Self {
             ep,
             state,
+            levels: &state.levels,
             private,
             round,
             taken,
@@ -121,7 +126,7 @@ impl Collective<'_> {
 
     #[inline(always)]
     pub fn is_one_node(&self) -> bool {
-        self.state.levels.plan.is_none()
+        self.levels.plan.is_none()
     }
 
     /// Every rank, from this member's on, so that members do not all read from one at once.
@@ -169,8 +174,8 @@ impl Collective<'_> {
         }
         self.await_node()?;
         let (mut extremes, mut differences) = (Extremes { least: value, most: value }, 0);
-        let (mine, [call, a, b]) = (self.area(self.rank()), self.tag.0);
-        for &area in self.state.areas.iter().filter(|area| **area != mine) {
+        let (mine, [call, a, b]) = (self.area(self.levels.seat), self.tag.0);
+        for &area in self.levels.areas.iter().filter(|area| **area != mine) {
             let header = self.header(area);
             let (theirs, brought) = (header.tag(), header.value());
             differences |= (theirs[0] ^ call) | (theirs[1] ^ a) | (theirs[2] ^ b);
@@ -190,7 +195,7 @@ impl Collective<'_> {
     #[inline(always)]
     fn arrive(&mut self, value: u64) {
         (self.round, self.value) = (self.round.wrapping_add(1), value);
-        self.header(self.area(self.rank())).publish(self.round, self.tag.0, value);
+        self.header(self.area(self.levels.seat)).publish(self.round, self.tag.0, value);
     }
 
     /// The slow end of a round, for a group that spans nodes or whose members disagree.
@@ -217,14 +222,14 @@ impl Collective<'_> {
     /// The end of any round, once this member has arrived.
     #[track_caller]
     fn summarize(&mut self, merge: Merge) -> Result<Summary> {
-        let state = self.state;
-        let (node, plan) = (state.levels.node.clone(), state.levels.plan.as_ref());
-        if plan.is_none() || self.rank() == node.start {
+        let levels = self.levels;
+        let (node, plan) = (levels.node.clone(), levels.plan.as_ref());
+        if plan.is_none() || levels.lane() == 0 {
             self.await_node()?;
-            let posts = node.clone().map(|rank| {
-                let header = self.header(self.area(rank));
+            let posts = node.clone().map(|seat| {
+                let header = self.header(self.area(seat));
                 Summary::of(
-                    rank,
+                    levels.rank_in(seat),
                     header.tag(),
                     header.tag()[0] == CallKind::Refusal as u64,
                     header.value(),
@@ -234,7 +239,7 @@ impl Collective<'_> {
             let Some(plan) = plan else { return Ok(summary) };
             self.lead(plan, summary, merge)?;
         } else {
-            self.await_stamp((node.start, TOTAL), node.start)?;
+            self.await_stamp((node.start, TOTAL), levels.rank_in(node.start))?;
         }
         Ok(self.outcome())
     }
@@ -284,12 +289,43 @@ impl Collective<'_> {
         })
     }
 
+    /// Waits for the other members on this node alone, which must all do the same. It is for a call
+    /// that all are known to be in.
+    #[track_caller]
+    pub fn meet(&mut self) -> Result<()> {
+        self.complete()?;
+        let levels = &self.state.levels;
+        // SAFETY: areas stay mapped, and this word is only ever used as an atomic.
+        let count = |lane: usize| unsafe { word(levels.areas[lane] + MEETINGS) };
+        let meeting = count(levels.lane()).load(Relaxed) + 1;
+        count(levels.lane()).store(meeting, Release);
+        for lane in 0..levels.areas.len() {
+            let pe = || self.pe(levels.member(levels.index, lane));
+            let what = || format!("PE {} in {}", pe(), self.tag);
+            self.ep.wait(|| count(lane).load(Acquire) >= meeting, what);
+        }
+        Ok(())
+    }
+
+    /// Makes this call's later rounds merge in the order of ranks, if the ranks mix the nodes. A
+    /// call's first round is always by node, or members in different calls would not find each other.
+    #[track_caller]
+    pub fn follow_runs(&mut self) -> Result<()> {
+        if let Some(runs) = &self.state.runs {
+            self.close()?;
+            // The leader's next outcome must not overwrite one that another run is still reading.
+            self.meet()?;
+            self.levels = runs;
+        }
+        Ok(())
+    }
+
     /// Waits for this round's post of every member on this node.
     #[inline(always)]
     #[track_caller]
     fn await_node(&mut self) -> Result<()> {
-        let (areas, next) = (&*self.state.areas, Cell::new(0));
-        let mine = self.rank() - self.state.levels.node.start;
+        let (areas, next) = (&*self.levels.areas, Cell::new(0));
+        let mine = self.levels.lane();
         let arrived = |index: usize| index == mine || self.header(areas[index]).shows(self.round);
         let done = || {
             next.set(
@@ -300,17 +336,17 @@ impl Collective<'_> {
         let deserter = self.wait(done, || {
             let late = (next.get()..areas.len()).filter(|index| !arrived(*index));
             let mut late: Vec<usize> =
-                late.map(|index| self.pe(self.state.levels.node.start + index)).collect();
+                late.map(|index| self.pe(self.levels.member(self.levels.index, index))).collect();
             late.sort_unstable();
             format!("{} in {}", name_pes(&late), self.tag)
         });
         deserter.map_or(Ok(()), |pe| Err(self.give_up(pe)))
     }
 
-    /// Waits for a leader to stamp a frame of a rank of this node with this round.
+    /// Waits for a leader to stamp a frame of a seat of this node with this round.
     #[track_caller]
-    pub fn await_stamp(&mut self, (rank, frame): (usize, usize), leader: usize) -> Result<()> {
-        let stamp = self.word(rank, frame);
+    pub fn await_stamp(&mut self, (seat, frame): (usize, usize), leader: usize) -> Result<()> {
+        let stamp = self.word(seat, frame);
         let what = || format!("PE {} and those it waits for in {}", self.pe(leader), self.tag);
         let deserter = self.wait(|| stamp.load(Acquire) == u64::from(self.round), what);
         deserter.map_or(Ok(()), |pe| Err(self.give_up(pe)))
@@ -338,10 +374,10 @@ impl Collective<'_> {
         )
     }
 
-    /// The address of the area of a rank of this node.
+    /// The address of the area of a seat of this node.
     #[inline(always)]
-    fn area(&self, rank: usize) -> usize {
-        self.state.areas[rank - self.state.levels.node.start]
+    fn area(&self, seat: usize) -> usize {
+        self.levels.areas[seat - self.levels.node.start]
     }
 
     #[inline(always)]
@@ -350,16 +386,16 @@ impl Collective<'_> {
         unsafe { &*with_exposed_provenance(area + post(self.round)) }
     }
 
-    /// The stamp of a frame of a rank of this node.
-    pub fn word(&self, rank: usize, frame: usize) -> &AtomicU64 {
+    /// The stamp of a frame of a seat of this node.
+    pub fn word(&self, seat: usize, frame: usize) -> &AtomicU64 {
         // SAFETY: every frame starts with a word.
-        unsafe { word(self.area(rank) + frame) }
+        unsafe { word(self.area(seat) + frame) }
     }
 
     /// A place in this member's area.
     #[inline(always)]
     pub fn own(&self, offset: usize) -> *mut u8 {
-        with_exposed_provenance_mut(self.area(self.rank()) + offset)
+        with_exposed_provenance_mut(self.area(self.levels.seat) + offset)
     }
 
     /// Where this member writes the chunk that its next round carries.
@@ -378,24 +414,24 @@ impl Collective<'_> {
         self.own(SPARE + DATA)
     }
 
-    /// What a rank of this node brought to the last round.
+    /// What a seat of this node brought to the last round.
     #[inline(always)]
-    pub fn value_of(&self, rank: usize) -> u64 {
-        if rank == self.rank() { self.value } else { self.header(self.area(rank)).value() }
+    pub fn value_of(&self, seat: usize) -> u64 {
+        if seat == self.levels.seat { self.value } else { self.header(self.area(seat)).value() }
     }
 
-    /// The data that a rank of this node brought to the last round, and its length.
+    /// The data that a seat of this node brought to the last round, and its length.
     #[inline(always)]
-    pub fn data_of(&self, rank: usize) -> (*const u8, usize) {
-        let mirrored = self.mirrored && rank == self.rank();
-        let data = self.area(rank)
+    pub fn data_of(&self, seat: usize) -> (*const u8, usize) {
+        let mirrored = self.mirrored && seat == self.levels.seat;
+        let data = self.area(seat)
             + if mirrored { MIRROR } else { post(self.round) + size_of::<PostHeader>() };
-        (with_exposed_provenance(data), (self.value_of(rank) as usize).min(CHUNK))
+        (with_exposed_provenance(data), (self.value_of(seat) as usize).min(CHUNK))
     }
 
     /// A place in the area of this node's leader.
     fn leaders(&self, offset: usize) -> *const u8 {
-        with_exposed_provenance(self.state.areas[0] + offset)
+        with_exposed_provenance(self.levels.areas[0] + offset)
     }
 
     fn outcome(&self) -> Summary {
@@ -422,14 +458,14 @@ impl Collective<'_> {
 
     /// After a scan's round, how many parts cover the first `ranks`, which end in this node.
     pub fn parts_below(&self, ranks: usize) -> usize {
-        let leader = self.state.levels.node.start;
+        let leader = self.levels.node.start;
         ranks - leader + usize::from(leader > 0)
     }
 
     /// One of the [`parts_below`](Self::parts_below): the reduction over the lower nodes, then this
     /// node's posts.
     pub fn part_below(&self, index: usize) -> *const u8 {
-        match (self.state.levels.node.start, index) {
+        match (self.levels.node.start, index) {
             (0, rank) => self.data_of(rank).0,
             (_, 0) => self.leaders(PREFIX + DATA),
             (leader, _) => self.data_of(leader + index - 1).0,

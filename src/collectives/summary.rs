@@ -15,7 +15,7 @@ pub(super) struct MemberTag {
     pub tag: [u64; 3],
 }
 
-/// Covers a run of ranks. It travels between leaders, ahead of their data.
+/// Covers a run of seats. It travels between leaders, ahead of their data.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Summary {

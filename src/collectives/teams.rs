@@ -12,7 +12,8 @@ use oxshmem_core::segment::Addr;
 use oxshmem_proxy::Local;
 
 use super::area::{DEPARTED, LAST_DEPARTURE, word};
-use super::members::{Levels, Members, Plan};
+use super::levels::{Levels, Plan};
+use super::members::Members;
 use super::set_cache::SetCache;
 use super::set_inbox::SetInbox;
 use super::slots::Slots;
@@ -31,8 +32,8 @@ pub(super) struct GroupState {
     pub(super) members: Members,
     pub(super) rank: usize,
     pub(super) levels: Levels,
-    /// The address of the area of each rank in `levels.node`.
-    pub(super) areas: Box<[usize]>,
+    /// If the ranks mix the nodes, the levels for what must be combined in the order of ranks.
+    pub(super) runs: Option<Box<Levels>>,
     pub(super) turn: Turn,
     /// Which way the next `Collective::alternating_rotation` goes.
     pub(super) backwards: AtomicBool,
@@ -44,18 +45,19 @@ impl GroupState {
     pub(super) fn new(ep: &Endpoint, slot: usize, members: Members) -> Self {
         let (Endpoint { placement, segments, .. }, area) = (ep, ep.control.area(slot));
         let rank = members.rank_of(placement.me).expect("a group holds its own PE");
-        let levels = Levels::new(&members, rank, |pe| placement.leaders[pe]);
         let bases =
             segments.get(CONTROL_SEGMENT).expect("a job starts with its control segment").bases();
-        let near = members.iter().skip(levels.node.start).take(levels.node.len());
-        let areas = near.map(|pe| bases[pe] + area.offset()).collect();
+        let nodes = Vec::from_iter(members.iter().map(|pe| placement.leaders[pe]));
+        let area_of = |rank| bases[members.get(rank).expect("it is a member")] + area.offset();
+        let levels = Levels::new(&nodes, rank, area_of);
+        let runs = (!levels.is_by_rank()).then(|| Box::new(Levels::of_runs(&nodes, rank, area_of)));
         Self {
             slot,
             area,
             members,
             rank,
             levels,
-            areas,
+            runs,
             turn: Turn::default(),
             backwards: false.into(),
             tracker: ContextTracker::of_team(slot),
@@ -65,8 +67,7 @@ impl GroupState {
     /// A PE that left the group just before `round`, which therefore never ends.
     pub(super) fn left_before(&self, round: u32) -> Option<usize> {
         // SAFETY: the control segment lives as long as any group does.
-        let notice =
-            unsafe { word(self.areas[self.rank - self.levels.node.start] + LAST_DEPARTURE) };
+        let notice = unsafe { word(self.levels.areas[self.levels.lane()] + LAST_DEPARTURE) };
         let notice = notice.load(Relaxed);
         let pe = (notice >> 32).checked_sub(1)?;
         (notice as u32 == round.wrapping_sub(1)).then_some(pe as usize)
@@ -74,15 +75,16 @@ impl GroupState {
 
     /// The PEs of other nodes that write to this member's area, and it to theirs.
     fn partners(&self) -> impl Iterator<Item = usize> {
-        let plan = self.levels.plan.iter().filter(|_| self.rank == self.levels.node.start);
-        plan.flat_map(Plan::steps).filter_map(|step| self.members.get(step.partner))
+        let plan = self.levels.plan.iter().filter(|_| self.levels.lane() == 0);
+        plan.flat_map(Plan::steps)
+            .filter_map(|step| self.members.get(self.levels.member(step.partner, 0)))
     }
 
     /// Tells this member's node and its partners that `pe` left after the round `last`, and adds
     /// `departures` to their counts.
     pub(super) fn announce(&self, ep: &Endpoint, pe: usize, last: u32, departures: u64) {
         let mut notice = (pe as u64 + 1) << 32 | u64::from(last);
-        for area in &self.areas {
+        for area in &self.levels.areas {
             // SAFETY: the control segment lives as long as any group does.
             unsafe {
                 word(area + LAST_DEPARTURE).store(notice, Relaxed);
@@ -125,6 +127,6 @@ impl Teams {
     /// Leaves a group, and waits for no other member.
     pub(super) fn depart(&self, ep: &Endpoint, state: &GroupState) {
         state.announce(ep, ep.me(), state.turn.round(), 1);
-        self.slots.drain(state.slot, state.areas.len() + state.partners().count());
+        self.slots.drain(state.slot, state.levels.areas.len() + state.partners().count());
     }
 }

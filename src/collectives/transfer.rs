@@ -40,7 +40,7 @@ impl Collective<'_> {
         Ok((dest, source))
     }
 
-    fn context(&self) -> Context<'_> {
+    pub(super) fn context(&self) -> Context<'_> {
         Context { ep: self.ep, tracker: &self.state.tracker }
     }
 
@@ -92,8 +92,9 @@ impl Collective<'_> {
         len: usize,
         inward: bool,
     ) -> Result<()> {
-        let owned = |rank: usize| {
-            Some((self.pe(rank), self.ep.segments.find(scratch.addr(), self.pe(rank))?))
+        let owned = |seat: usize| {
+            let pe = self.pe(self.state.levels.rank_in(seat));
+            Some((pe, self.ep.segments.find(scratch.addr(), pe)?))
         };
         let (pe, (segment, offset)) = self
             .state

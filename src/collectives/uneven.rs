@@ -4,8 +4,7 @@
 use oxshmem_core::segment::Addr;
 use oxshmem_core::{Result, error};
 
-use super::buffer::{Operand, overlap};
-use super::exchange::Blocks;
+use super::buffer::{Blocks, Operand, overlap};
 use super::group::total;
 use super::round::Collective;
 use super::snapshot::Snapshot;

@@ -1,7 +1,7 @@
 //! The control segment: shared memory that a node has from its start.
 //!
-//! One sparse file holds a header for the node and, for each PE, the inbox of its active sets, an area
-//! for each team slot, and the proxy's mailbox. Only pages that are touched cost memory. Slots beyond
+//! One sparse file holds a header for the node and, for each PE, the inbox of its active sets, the
+//! workspace of long collectives, an area for each team slot, and the proxy's mailbox. Only pages that are touched cost memory. Slots beyond
 //! those that have been used are inaccessible, so that a tool which reads all of a process's memory
 //! does not touch them.
 
@@ -15,6 +15,7 @@ use oxshmem_core::backing::Handle;
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::MAILBOX_BYTES;
+use parking_lot::Mutex;
 use rustix::mm::{self, Advice, MprotectFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -48,6 +49,10 @@ pub struct ControlSegment {
     pes: usize,
     slots: usize,
     area_bytes: usize,
+    /// 0 in a job on one node.
+    workspace_bytes: usize,
+    /// Held by the thread whose collective uses this PE's workspace.
+    pub(crate) workspace: Mutex<()>,
 }
 
 /// How many slots fit in a small share of this process's limits, if each takes `bytes` on the node.
@@ -72,6 +77,10 @@ impl ControlSegment {
     pub(crate) const SET_INBOX: Addr = Addr::new(CONTROL_SEGMENT, 0);
     pub(crate) const SET_INBOX_BYTES: usize = PAGE;
 
+    /// Where a PE keeps the data of a long collective across nodes, for whichever team.
+    pub(crate) const WORKSPACE: Addr = Addr::new(CONTROL_SEGMENT, PAGE);
+    pub(crate) const WORKSPACE_BYTES: usize = (7 << 20) + 4 * PAGE;
+
     /// Collective over the node: maps the file, and adds it to `segments` as their first.
     pub(crate) fn open(
         placement: &Placement,
@@ -80,7 +89,10 @@ impl ControlSegment {
         area_bytes: usize,
     ) -> Result<Self> {
         let pes = placement.node.len();
-        let bytes = |slots: usize| PAGE + pes * (PAGE + slots * area_bytes + MAILBOX_PAGES);
+        let workspace_bytes = if pes == placement.pes() { 0 } else { Self::WORKSPACE_BYTES };
+        let bytes = |slots: usize| {
+            PAGE + pes * (PAGE + workspace_bytes + slots * area_bytes + MAILBOX_PAGES)
+        };
         let shared = node.broadcast(|| {
             let slots = slots_within_limits(pes * area_bytes);
             let file = sparse_file("oxshmem-control", bytes(slots))?;
@@ -96,7 +108,8 @@ impl ControlSegment {
         // SAFETY: the advice changes no content.
         let _ =
             unsafe { mm::madvise(pointer(mapping.start()), bytes(slots), Advice::LinuxDontDump) };
-        let control = Self { mapping, pes, slots, area_bytes };
+        let control =
+            Self { mapping, pes, slots, area_bytes, workspace_bytes, workspace: Mutex::new(()) };
         // Each PE's first slots follow the mailbox of the PE before, or the header.
         let mut start = control.mapping.start();
         for part in (0..pes).map(|index| control.part(index)) {
@@ -127,7 +140,7 @@ impl ControlSegment {
 
     /// Where a team slot's area lies.
     pub(crate) fn area(&self, slot: usize) -> Addr {
-        Addr::new(CONTROL_SEGMENT, PAGE + slot * self.area_bytes)
+        Addr::new(CONTROL_SEGMENT, PAGE + self.workspace_bytes + slot * self.area_bytes)
     }
 
     /// Makes a slot's area accessible, in the copy of every PE of the node.

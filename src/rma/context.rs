@@ -375,6 +375,31 @@ impl Context<'_> {
     #[inline(always)]
     #[track_caller]
     unsafe fn by_proxy(self, pe: usize, op: &RemoteOp, when: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let ticket = unsafe { self.start_by_proxy(pe, op) }?;
+        if when == Completion::Blocking {
+            self.ep.complete(&ticket, || describe(op, pe));
+        }
+        Ok(())
+    }
+
+    /// Starts an operation of the library's own on a PE of the job. Unless it was mapped, gives a
+    /// ticket for its local memory, which is free sooner than a quiet would tell.
+    #[track_caller]
+    pub(crate) unsafe fn start(self, pe: usize, op: &RemoteOp) -> Result<Option<Ticket>> {
+        // SAFETY: the caller keeps the type's contract.
+        unsafe {
+            let Some(carry_out) = by_mapping(self.ep, *op, pe) else {
+                return self.start_by_proxy(pe, op).map(Some);
+            };
+            carry_out();
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn start_by_proxy(self, pe: usize, op: &RemoteOp) -> Result<Ticket> {
         let Self { ep, tracker } = self;
         // SAFETY: the caller keeps the local memory valid until the ticket or a quiet is done.
         let submit = || unsafe { ep.proxy.submit(tracker.id, pe, op) }.transpose();
@@ -386,10 +411,7 @@ impl Context<'_> {
             tracker.proxied_on_node.store(true, Ordering::Relaxed);
         }
         tracker.dirty.store(true, Ordering::Release);
-        if when == Completion::Blocking {
-            ep.complete(&ticket, || describe(op, pe));
-        }
-        Ok(())
+        Ok(ticket)
     }
 
     /// Carries `op` out by the route that it would have taken, and records it if it is the program's.

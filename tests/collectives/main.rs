@@ -1,11 +1,13 @@
 //! Teams, collectives, locks, strided transfers and waits on many words, in real jobs.
 
+mod across;
 #[path = "../common/mod.rs"]
 mod common;
 mod custom;
 mod faults;
 mod model;
 mod on_heap;
+mod rounding;
 mod subdomains;
 mod teams;
 mod threads;

@@ -76,6 +76,8 @@ struct Case {
     count: usize,
     /// How far after the destination the source starts, in one array. Without it, the seed says.
     shift: Option<isize>,
+    /// With a shift, whether the destination and the source are private.
+    private: [bool; 2],
 }
 
 impl Case {
@@ -100,7 +102,7 @@ impl Case {
             3 | 4 => rng.usize(..100),
             _ => rng.usize(..4),
         };
-        Self { seed, kind, pes, count, shift: None }
+        Self { seed, kind, pes, count, shift: None, private: [false; 2] }
     }
 
     /// A count that varies by sender and receiver, and is often zero.
@@ -213,7 +215,8 @@ impl Case {
             Rng::with_seed(self.seed / 3 + if self.seed.is_multiple_of(5) { me as u64 } else { 0 });
         let (source, expected) = (self.source::<T>(me), self.expected::<T>(me));
         let stride = if let Kind::Strided { dest, .. } = self.kind { dest } else { 1 };
-        let private = [(); 2].map(|()| rng.usize(..5) == 0 && self.shift.is_none());
+        let drawn = [(); 2].map(|()| rng.usize(..5) == 0);
+        let private = if self.shift.is_some() { self.private } else { drawn };
         let first = GUARD + rng.usize(..GUARD);
         let (written, read) = (expected.len() * stride, source.len());
         let shift = self.shift.unwrap_or_else(|| self.random_shift(&mut rng, me, written, read));
@@ -308,7 +311,40 @@ pub fn compare_overlaps<M: Memory>(
     ];
     for kind in kinds.into_iter().filter(|kind| strided || !matches!(kind, Kind::Strided { .. })) {
         for (seed, shift) in [(1, -1), (2, 0), (3, 1)] {
-            Case { seed, kind, pes, count: 17_000, shift: Some(shift) }.check(world, &array)?;
+            Case { seed, kind, pes, count: 17_000, shift: Some(shift), private: [false; 2] }
+                .check(world, &array)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs the collectives that are sent in bulk across nodes, with about `bytes` in the longer buffer: in
+/// symmetric buffers apart and in place, and with one PE's destination or source private.
+pub fn compare_long<M: Memory>(
+    team: &Team<'_>,
+    array: &Array<'_, i64, M>,
+    bytes: usize,
+) -> Result<()> {
+    let (me, pes, len) = (team.pe(), team.pes(), bytes / size_of::<i64>());
+    let (block, apart) = (len / pes, len as isize + 3);
+    let cases = [
+        (Kind::Broadcast { root: pes / 2 }, len, 0),
+        (Kind::Fcollect, block, (me * block) as isize),
+        (Kind::Collect, block, apart),
+        (Kind::Alltoall, block, 0),
+        (Kind::Reduce(Op::Sum), len, 0),
+        (Kind::ReduceScatter(Op::Sum), block, -((me * block) as isize)),
+    ];
+    for (kind, count, in_place) in cases {
+        let is_odd = me == pes / 2;
+        let layouts = [
+            (apart, [false; 2]),
+            (in_place, [false; 2]),
+            (apart, [is_odd, false]),
+            (apart, [false, is_odd]),
+        ];
+        for (seed, (shift, private)) in (1..).zip(layouts) {
+            Case { seed, kind, pes, count, shift: Some(shift), private }.check(team, array)?;
         }
     }
     Ok(())

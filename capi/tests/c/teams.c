@@ -1,6 +1,7 @@
 /* Threads in collectives at once, the limits on teams and contexts, and handles that are stale. */
 #include "check.h"
 #include <pthread.h>
+#include <shmemx.h>
 
 enum { THREADS = 3, MOST_PES = 4 };
 
@@ -150,7 +151,27 @@ static void destroyed_on_one_pe(void) {
     shmem_finalize();
 }
 
+/* As bfloat16, 256 and two ones make 258 only if they are rounded once. As halves, 2048 does the same. */
+static void wide_sum(void) {
+    static uint16_t values[2], sums[2];
+    static double real;
+    start();
+    values[0] = me ? 0x3f80 : 0x4380, values[1] = me ? 0x3c00 : 0x6800, real = me;
+    CHECK(!shmemx_wide_sum_reduce(SHMEM_TEAM_WORLD, sums, values, 1, SHMEMX_BFLOAT16));
+    CHECK(!shmemx_wide_sum_reduce(SHMEM_TEAM_WORLD, sums + 1, values + 1, 1, SHMEMX_HALF));
+    CHECK(!shmemx_wide_sum_reduce(SHMEM_TEAM_WORLD, &real, &real, 1, SHMEMX_DOUBLE));
+    CHECK(pes == 3 && sums[0] == 0x4381 && sums[1] == 0x6801 && real == 3);
+    CHECK(shmemx_wide_sum_reduce(SHMEM_TEAM_INVALID, sums, values, 1, SHMEMX_HALF));
+    shmem_finalize();
+}
+
+static void wide_sum_of_integers(void) {
+    start();
+    shmemx_wide_sum_reduce(SHMEM_TEAM_WORLD, lanes->to, lanes->from, 1, SHMEMX_INT64);
+    shmem_finalize();
+}
+
 #define CASES(X) \
     X(threads) X(one_psync) X(limits) X(old_team) X(team_of_an_earlier_job) X(context_of_an_old_team) \
-    X(old_context) X(very_old_context) X(destroyed_on_one_pe)
+    X(old_context) X(very_old_context) X(destroyed_on_one_pe) X(wide_sum) X(wide_sum_of_integers)
 MAIN(CASES)

@@ -8,6 +8,8 @@ use std::time::Duration;
 use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
 
 static SENT: AtomicUsize = AtomicUsize::new(0);
+/// The bytes in them.
+pub static BYTES: AtomicUsize = AtomicUsize::new(0);
 pub static SLOW: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
@@ -21,6 +23,7 @@ unsafe extern "C" fn MPI_Isend(
     request: *mut MPI_Request,
 ) -> c_int {
     SENT.fetch_add(1, SeqCst);
+    BYTES.fetch_add(count as usize, SeqCst);
     if SLOW.load(SeqCst) {
         std::thread::sleep(Duration::from_micros(10));
     }

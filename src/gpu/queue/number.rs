@@ -52,6 +52,12 @@ pub struct Combining(u64, NumberType, u8);
 
 impl Combining {
     pub(crate) fn of<T: Number>(op: Op) -> Result<Self> {
+        if op == Op::WideSum {
+            return Err(error!(
+                InvalidArgument,
+                "streams have no WideSum: use Sum, or the team's call on the host"
+            ));
+        }
         let Some(identity) = T::identity(op) else {
             return Err(error!(InvalidArgument, "{} has no {op:?}", std::any::type_name::<T>()));
         };

@@ -14,6 +14,7 @@ gpu_tests! {
     the_hosts_collectives_match_the_model,
     the_hosts_other_calls_work,
     the_hosts_calls_take_buffers_that_overlap,
+    the_hosts_long_collectives_match_the_model,
 }
 
 fn the_hosts_collectives_match_the_model(card: Card) {
@@ -24,6 +25,12 @@ fn the_hosts_calls_take_buffers_that_overlap(card: Card) {
     by_both_routes(card, &SYNC, |pe| {
         model::compare_overlaps(pe.world, *pe.gpu, false)?;
         on_heap::transfers_to_oneself_may_overlap(pe.world, *pe.gpu)
+    });
+}
+
+fn the_hosts_long_collectives_match_the_model(card: Card) {
+    by_both_routes(card, &SYNC, |pe| {
+        model::compare_long(pe.world, &pe.gpu.alloc(400_000)?, 1_100_000)
     });
 }
 
