@@ -52,7 +52,7 @@ const Provider &provider() {
   abort();
 }
 
-// Far less than a real provider's, so that the tests reach it.
+// Far less than a real provider's, and the least that the transport accepts.
 constexpr size_t MESSAGE_BYTES = 1 << 20;
 
 bool demands(int mode) { return provider().mr_mode & mode; }

@@ -16,7 +16,6 @@ use super::isolation::Isolated;
 use super::outbound::{Outbound, Run, is_inline};
 use super::state::{Engine, list_incomplete, list_once};
 use super::ticket::{Counter, Ticket};
-use crate::protocol::wire::Bulk;
 use crate::protocol::{ALL_CONTEXTS, ContextId, Each, INLINE_BYTES, Local, RemoteOp};
 use crate::transfer::{Remote, Transfer};
 use crate::transport::RmaAddress;
@@ -377,9 +376,6 @@ impl Engine {
         signal: Option<Local>,
         unordered: bool,
     ) -> Result<Option<Ticket>> {
-        let has_long_fragments =
-            matches!(target, Direct::Rma(_)) && self.wants_long_fragments(index, op)?;
-        let bulk = |len| Bulk { len, has_long_fragments };
         let (flow, io) = (&mut self.outbound[index as usize], &mut self.io);
         let pipeline = &mut flow.pipelines.get_or_insert_default().direct;
         if pipeline.end() - pipeline.done() >= DIRECT_STEPS {
@@ -409,10 +405,10 @@ impl Engine {
                     pipeline.atomic(io, word, amo, result, unordered)?;
                 }
                 (RemoteOp::Put { from, len, .. }, Direct::Rma(to)) => {
-                    pipeline.bulk(Transfer::RmaPut { to, from: from.ptr }, bulk(len), unordered);
+                    pipeline.transfer(Transfer::RmaPut { to, from: from.ptr }, len, unordered);
                 }
                 (RemoteOp::Get { to, len, .. }, Direct::Rma(from)) => {
-                    pipeline.bulk(Transfer::RmaGet { to: to.ptr, from }, bulk(len), unordered);
+                    pipeline.transfer(Transfer::RmaGet { to: to.ptr, from }, len, unordered);
                 }
                 (_, Direct::Rma(_)) => unreachable!("only puts and gets use RMA"),
             }

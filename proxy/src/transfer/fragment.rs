@@ -100,7 +100,7 @@ impl Transfer {
             }
             Self::Copy { .. } => true,
             // A second long one would double the delay, and gain nothing.
-            _ if len > FRAGMENT_BYTES => return 1,
+            Self::Send { .. } | Self::Receive { .. } if len > FRAGMENT_BYTES => return 1,
             Self::Send { from: local, .. } | Self::Receive { to: local, .. } => !local.is_host(),
             Self::RmaPut { .. } | Self::RmaGet { .. } => false,
         };

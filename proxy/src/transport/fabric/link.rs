@@ -108,10 +108,6 @@ impl Transport for SharedLink {
         self.lock().is_ok_and(|link| link.packets.queue.endpoint.offer.uses_sockets())
     }
 
-    fn takes_long_fragments(&self) -> bool {
-        true
-    }
-
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<Option<usize>> {
         let mut link = self.lock()?;
         let Some((from, held)) = link.held.pop_front() else { return link.receive(message) };

@@ -34,8 +34,7 @@ impl Chunks {
         self.chunks.last().map_or(0, |chunk| chunk.range.end)
     }
 
-    /// Starts one operation for each piece that lies within a chunk at both ends, and within the
-    /// provider's limit.
+    /// Starts one operation for each piece that lies within a chunk at both ends.
     ///
     /// # Safety
     /// The local memory is valid until the result is done.
@@ -46,13 +45,13 @@ impl Chunks {
         (local, len): (*mut u8, usize),
     ) -> Result<Box<dyn Pending>> {
         let queue = &mut self.link.lock()?.packets.queue;
-        let (task, most, mut done) = (queue.new_task(), queue.endpoint.offer.most_bytes, 0);
+        let (task, mut done) = (queue.new_task(), 0);
         while done < len {
             let (offset, local) = (at.offset + done, local.wrapping_add(done));
             let index = self.chunks.partition_point(|chunk| chunk.range.end <= offset);
             let Chunk { range, remotes } = &*self.chunks[index];
             let local_room = queue.chunk_end(local.addr()).map_or(len, |end| end - local.addr());
-            let piece = (len - done).min(range.end - offset).min(local_room).min(most);
+            let piece = (len - done).min(range.end - offset).min(local_room);
             let Remote { address, key } = remotes[at.pe];
             let verb = verb(Remote { address: address + (offset - range.start) as u64, key });
             // SAFETY: the caller's promise.

@@ -23,8 +23,6 @@ pub struct Offer {
     pub mr_mode: c_int,
     pub key_bytes: usize,
     pub inject_bytes: usize,
-    /// The most that one operation moves, which is a short fragment at least.
-    pub most_bytes: usize,
     /// The bits of a tag that it matches.
     pub tag_mask: u64,
 }
@@ -101,7 +99,6 @@ impl Offer {
                 mr_mode: domain.mr_mode,
                 key_bytes: domain.mr_key_size.clamp(1, 8),
                 inject_bytes: (*info.tx_attr).inject_size,
-                most_bytes: endpoint.max_msg_size,
                 tag_mask: u64::MAX >> (endpoint.mem_tag_format.leading_zeros() % 64),
             })
         }
