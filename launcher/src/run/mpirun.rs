@@ -65,9 +65,11 @@ impl Options {
     }
 }
 
-/// The MPI library that this command would use.
+/// The MPI library that this command would use. Links are resolved, since Open MPI's launcher fails
+/// when it is started as `/bin/mpirun`.
 fn default_mpi() -> Option<PathBuf> {
-    oxshmem_proxy::mpi::Library::locate().ok()
+    let library = oxshmem_proxy::mpi::Library::locate().ok()?;
+    Some(library.canonicalize().unwrap_or(library))
 }
 
 /// The MPI library that the program links.
