@@ -58,7 +58,8 @@ impl Job {
     /// ```
     /// let id = oxshmem::UniqueId::new()?; // in one process, which sends `id.to_bytes()` to the rest
     /// let job = oxshmem::Job::from_id(0, 1, &id)?;
-    /// # job.finish()
+    /// # job.finish()?;
+    /// # Ok::<(), oxshmem::Error>(())
     /// ```
     #[track_caller]
     pub fn from_id(rank: usize, size: usize, id: &UniqueId) -> Result<Self> {
