@@ -98,6 +98,8 @@ fn a_late_command_is_completed_by_any_quiet_and_comes_before_the_next_operation(
     };
     for (value, ctx) in [(1, None), (2, Some(CONTEXT))] {
         set_late(value);
+        // The polls of `job.quiet` would deliver it in any case.
+        elsewhere(|| assert!(!job.origin.is_done(&job.origin.quiet(ctx, None).unwrap())));
         elsewhere(|| assert_eq!(job.quiet(ctx), value));
     }
     set_late(3);
