@@ -36,6 +36,9 @@ const LEAST_SLICE: usize = 16 << 10;
 /// While sends are under way, a copy lets the proxy work after this many bytes.
 const BETWEEN_POLLS: usize = 128 << 10;
 
+/// An offer that goes with any address, from a member whose buffer the others do not use.
+pub(super) const UNUSED: Option<Addr> = Some(Addr(u64::MAX));
+
 /// The workspace starts with a count of unclaimed arrivals for each inbox of a plan.
 const COUNTERS: usize = 4096;
 
@@ -93,7 +96,8 @@ impl<'g> Collective<'g> {
     ) -> Result<Option<Bulk<'_, 'g>>> {
         let workspace = self.ep.control.workspace.try_lock().filter(|_| is_able);
         let [dest, source] = offers.map(|offer| offer.map_or(0, |addr| addr.0));
-        let mine = [u64::from(workspace.is_some()), dest, !dest, source, !source];
+        let zeros = |offer: u64| if offer == u64::MAX { offer } else { !offer };
+        let mine = [u64::from(workspace.is_some()), dest, zeros(dest), source, zeros(source)];
         // SAFETY: the words fit in a post, and the outcome has as many.
         let [all_able, dest, not_dest, source, not_source]: [u64; 5] = unsafe {
             write(self.post().cast(), mine);

@@ -47,9 +47,10 @@ impl Bulk<'_, '_> {
             let mine = slice(len, 64, lanes, lane);
             // SAFETY: the window lies in both buffers, and `place` has room for it on every member.
             unsafe {
-                let from = match depth {
-                    0 if is_alone => source.after(window.start).ptr,
-                    0 => {
+                let from = match (depth, self.source) {
+                    (0, Some(addr)) => self.at(addr.after(window.start), root),
+                    (0, None) if is_alone => source.after(window.start).ptr,
+                    (0, None) => {
                         if self.call.rank() == root {
                             self.load(place, source.after(window.start), len)?;
                         }
@@ -70,7 +71,7 @@ impl Bulk<'_, '_> {
                 if depth > 0 {
                     self.call.meet()?;
                     self.share_slices(to, place, len, (64, lanes))?;
-                } else if is_alone && to.gpu {
+                } else if is_alone && to.gpu && self.source.is_none() {
                     self.load(place, Operand::private(from), len)?;
                     self.store(to, self.own(place), len)?;
                 } else if self.call.rank() != root || dest.ptr != source.ptr {

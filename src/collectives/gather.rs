@@ -9,7 +9,7 @@ use oxshmem_core::{Result, error};
 
 use super::area::{CHUNK, EAGER};
 use super::buffer::{Operand, common, overlap, windows};
-use super::bulk::LEAST_PIECE;
+use super::bulk::{LEAST_PIECE, UNUSED};
 use super::group::total;
 use super::round::{Collective, Merge};
 use super::snapshot::Snapshot;
@@ -55,7 +55,14 @@ impl Group<'_> {
                 let is_clear = collective.rank() != root
                     || dest.ptr == source.ptr
                     || !overlap(dest, bytes, source, bytes);
-                if let Some(bulk) = collective.open([dest.on_host(), None], is_clear)? {
+                let is_alone = collective.levels.node.len() == 1 && !source.gpu && !dest.gpu;
+                let offers = match source.on_host() {
+                    _ if collective.rank() != root => [dest.on_host(), UNUSED],
+                    // The root's node then reads the source from the root's destination.
+                    None if !is_alone => [dest.on_host(), None],
+                    source => [UNUSED, source],
+                };
+                if let Some(bulk) = collective.open(offers, is_clear)? {
                     return bulk.broadcast(dest, source, bytes, root);
                 }
             }

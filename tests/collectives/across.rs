@@ -55,6 +55,22 @@ fn a_broadcast_passes_down_a_chain_and_a_sum_is_halved_twice() {
 }
 
 #[test]
+fn a_root_may_broadcast_from_an_address_of_its_own() {
+    in_job(&Launch::nodes(4, 2), |world| {
+        let (array, sent) = (world.alloc::<u8>(2 * LONG)?, crate::common::pattern(1, LONG));
+        let (from, to) = (array.view(..LONG), array.view(LONG..));
+        if world.pe() == 1 {
+            from.copy_from(&sent)?;
+        }
+        world.broadcast_in_place(if world.pe() == 1 { from } else { to }, 1)?;
+        let mut want = [vec![0; LONG], sent];
+        want.rotate_left(usize::from(world.pe() == 1));
+        assert!(array.to_vec()? == want.concat());
+        Ok(())
+    });
+}
+
+#[test]
 fn threads_that_want_the_workspace_at_once_both_finish() {
     in_job(&Launch::nodes(4, 2), |world| {
         let teams = [world.split(0, 0)?, world.split(0, world.pe() % 2)?];
