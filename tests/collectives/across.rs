@@ -1,5 +1,4 @@
 //! Long collectives across nodes, by each transport, and on teams whose ranks mix the nodes.
-#![cfg(feature = "mpi")]
 
 use oxshmem::Op;
 
@@ -10,6 +9,7 @@ use crate::model;
 const LONG: usize = 1_100_000;
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn two_lone_pes_match_the_model_by_each_transport() {
     for transport in ["auto", "fabric"] {
         in_job(&Launch::nodes(2, 1).env("OXSHMEM_TRANSPORT", transport), |world| {
@@ -22,6 +22,7 @@ fn two_lone_pes_match_the_model_by_each_transport() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn uneven_nodes_in_round_robin_match_the_model() {
     in_job(&Launch::nodes(8, 3), |world| {
         let (team, array) = (world.split(0, world.pe() % 3)?, world.alloc(LONG / 3)?);
@@ -32,11 +33,13 @@ fn uneven_nodes_in_round_robin_match_the_model() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn nodes_of_two_match_the_model_over_several_windows() {
     in_job(&Launch::nodes(4, 2), |world| model::compare_long(world, &world.alloc(LONG / 3)?, LONG));
 }
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn a_broadcast_passes_down_a_chain_and_a_sum_is_halved_twice() {
     const LEN: usize = 5 << 20;
     in_job(&Launch::nodes(5, 1), |world| {
@@ -55,6 +58,7 @@ fn a_broadcast_passes_down_a_chain_and_a_sum_is_halved_twice() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn a_root_may_broadcast_from_an_address_of_its_own() {
     in_job(&Launch::nodes(4, 2), |world| {
         let (array, sent) = (world.alloc::<u8>(2 * LONG)?, crate::common::pattern(1, LONG));
@@ -71,6 +75,7 @@ fn a_root_may_broadcast_from_an_address_of_its_own() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn threads_that_want_the_workspace_at_once_both_finish() {
     in_job(&Launch::nodes(4, 2), |world| {
         let teams = [world.split(0, 0)?, world.split(0, world.pe() % 2)?];
