@@ -66,13 +66,11 @@ impl Layout {
             mpirun.extend(["--bind-to".into(), "none".into(), "--host".into(), hosts.join(",")]);
         }
         let (agent, nodes) = (repository::path("benches/peers/local-host"), (pes / 4).to_string());
-        let launch = ["OMPI", "PRTE"].iter().fold(self.launch(pes, mpirun), |launch, prefix| {
-            launch
-                .env(format!("{prefix}_MCA_plm_rsh_agent"), &agent)
-                .env(format!("{prefix}_MCA_plm_rsh_no_tree_spawn"), "1")
-                .env(format!("{prefix}_MCA_oob_tcp_if_include"), "lo")
-        });
-        launch
+        self.launch(pes, mpirun)
+            .env("OMPI_MCA_plm_rsh_agent", agent)
+            .env("OMPI_MCA_plm_rsh_no_tree_spawn", "1")
+            .env("OMPI_MCA_oob_tcp_if_include", "lo")
+            .env("OMPI_MCA_if_base_do_not_resolve", "1")
             .env("OMPI_MCA_btl", "tcp,vader,self")
             .env("OMPI_MCA_coll", "^ucc")
             .env("MPIR_CVAR_NOLOCAL", "0")

@@ -260,7 +260,9 @@ impl Setup {
         let args = [mode, if self.check { "1" } else { "100" }];
         let (mut jobs, mut peers) =
             (vec![self.our_job("collectives", pes, layout, &args)?], Vec::new());
-        for mpi in mpis {
+        // Open MPI 5 starts no other host through loopback.
+        let fits = |mpi: &&Mpi| layout != Layout::Fours || !mpi.name.starts_with("Open MPI 5");
+        for mpi in mpis.iter().filter(fits) {
             jobs.push(self.peer_job(
                 mpi,
                 PeerProgram::Mpi("collectives", &["USE_MPI"]),
