@@ -91,6 +91,14 @@ __global__ __launch_bounds__(128) void in_kernels(Job *job) {
     nvshmem_team_t team = job->team;
     nvshmemx_qp_handle_t *qps = job->numbers;
     on_host_and_thread(t, team);
+    if (rank() == 0) {
+        // A PE's own memory need not be symmetric.
+        int *own_words = (int *)malloc(3 * sizeof(int));
+        nvshmem_int_p(own_words, 5, t.me), nvshmemx_qp_int_put(own_words + 1, own_words, 2, t.me, qps[0]);
+        nvshmem_int_wait_until(own_words + 1, NVSHMEM_CMP_EQ, 5);
+        assert(own_words[0] == 5 && nvshmem_int_atomic_fetch_add(own_words + 1, 1, t.me) == 5 && own_words[1] == 6);
+        free(own_words);
+    }
     SIGNALS(PLAIN, TYPED, Half, half) WAITS(PLAIN, int, int)
     GIVES(int, TESTS(test_all, nullptr), 10, 0, 0);
     GIVES(int, TESTS(test_any, skip), 22, 0, 0);

@@ -6,6 +6,14 @@
 
 namespace oxshmem::detail {
 
+// Whether a long copy may hold many vectors, out of line. If not, it is inline, and must leave room for the kernel's
+// own values in the 64 registers that a block of 1,024 threads has.
+#ifdef OXSHMEM_FEW_REGISTERS_OUTLINED
+constexpr bool outlines_tiles = false;
+#else
+constexpr bool outlines_tiles = true;
+#endif
+
 template <class W> struct __attribute__((may_alias)) Alias { W word; };
 
 template <class W>
@@ -65,17 +73,12 @@ OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 r
   auto *out = reinterpret_cast<Vector *>(to + head);
   auto *in = reinterpret_cast<const Vector *>(from + head - skew);
   if (skew)
-    copy_tiles<3, Lanes, true>(out, in, skew, count, rank, size);
+    copy_tiles<outlines_tiles ? 3 : 2, Lanes, true>(out, in, skew, count, rank, size);
   else
     copy_tiles<Depth, Lanes, false>(out, in, 0, count, rank, size);
 }
 
 constexpr u32 tile_lanes = 32;
-#ifdef OXSHMEM_FEW_REGISTERS_OUTLINED
-constexpr bool outlines_tiles = false;
-#else
-constexpr bool outlines_tiles = true;
-#endif
 
 // For a thread or a few, and for a long copy by a wave or a block, which needs more in flight.
 OXSHMEM_OUTLINE void copy_long(char *to, const char *from, size_t bytes, u32 rank, u32 size) {

@@ -69,6 +69,9 @@ OXSHMEM_OUTLINE u64 look_up(State *state, u32 ring, Call call, u64 pointer, size
   // A default context that was never set, or a header from another release: nothing can be reported.
   if (!state || state->version != abi_version) port::trap();
   u64 address = find(state, pointer, bytes);
+  // In the libraries whose calls have names, a PE reaches any memory of its own by its number. Programs use that to
+  // run one kernel with and without the heap.
+  if (address == no_address && ring >> ring_bits && pe == state->pe && pointer && !state->checked) return pointer;
   bool wrong = address == no_address || u32(pe) >= u32(state->pes) || pointer & (align - 1);
   if (wrong || state->checked) {
     check(state, ring, call, pointer, bytes, pe, align);
