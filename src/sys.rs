@@ -1,4 +1,4 @@
-//! The untyped layer under the safe API, for the C library, the `oxshmem` command and our own tests.
+//! The untyped layer under the safe API, for the C library, Python, the command and our own tests.
 //! It is no part of the public interface, and changes without notice.
 //!
 //! Everything that touches a job starts from a [`Runtime`]: [`Runtime::start`] makes one, and
@@ -33,9 +33,9 @@ pub use oxshmem_proxy::{Local, Network, mpi};
 
 pub use crate::bootstrap::{Identity, JoinMethod, Placement};
 pub use crate::collectives::{
-    CallKind, Combine, Element, Family, Group, Op, Reducer, TEAM_SLOTS, Tag,
+    CallKind, Combine, Element, Family, Group, Op, Pattern, Reducer, Room, TEAM_SLOTS, Tag,
 };
-pub use crate::endpoint::{CONTROL_SEGMENT, Caller};
+pub use crate::endpoint::{CONTROL_SEGMENT, Caller, interruptible};
 #[cfg(feature = "gpu")]
 pub use crate::gpu::queue::{
     Buffers, Combining, Data, KernelCall, NumberType, Queue, Signal, SignalUpdate, WaitWords,
@@ -84,6 +84,20 @@ pub unsafe fn runtime<'a>(team: &'a Team<'_>) -> &'a Arc<Runtime> {
 #[inline]
 pub unsafe fn group<'a>(team: &'a Team<'_>) -> &'a Group<'a> {
     team.group()
+}
+
+/// Gives up this PE's use of an allocation, which is reused once every PE has. This is not collective.
+///
+/// # Safety
+/// The allocation is live, this PE has not released it yet, and no handle of the safe API has it.
+pub unsafe fn release(heap: &RawHeap, addr: Addr) {
+    heap.release(addr);
+}
+
+/// The team of all PEs, as kernels take it. The job's GPU is open.
+#[cfg(feature = "gpu")]
+pub fn world_team(rt: &Runtime) -> crate::gpu::TeamHandle {
+    rt.opened_gpu().world_team
 }
 
 /// The device layer's handle to a stream.

@@ -52,4 +52,4 @@ pub use slots::TEAM_SLOTS;
 pub use tag::{CallKind, Tag};
 pub(crate) use teams::Teams;
 pub(crate) use turn::Hold;
-pub(crate) use uneven::{Pattern, Room};
+pub use uneven::{Pattern, Room};

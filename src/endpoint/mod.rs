@@ -28,8 +28,8 @@ pub(crate) use context_ids::ContextTracker;
 pub use control::{CONTROL_SEGMENT, ControlSegment, MAX_TEAMS};
 #[cfg(feature = "gpu")]
 use gpu::RawGpu;
-pub use wait::Caller;
 pub(crate) use wait::Origin;
+pub use wait::{Caller, interruptible};
 
 use crate::bootstrap::{Joined, Node, Placement, interface_address};
 use crate::monitor::{Leaving, LeavingGuard, Monitor, MonitorThread};

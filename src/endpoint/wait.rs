@@ -74,6 +74,26 @@ thread_local!(static MAY_UNWIND: Cell<bool> = const { Cell::new(false) });
 /// What a wait unwinds with, inside [`Endpoint::clean_up`].
 struct Deadlocked;
 
+thread_local!(static STOP: Cell<Option<*const dyn Fn() -> bool>> = const { Cell::new(None) });
+
+/// What a wait unwinds with, inside [`interruptible`].
+struct Interrupted;
+
+/// Runs `call`, whose long waits ask `stop` some 25 times a second. Gives `None` if one was ended
+/// by that, which it is only while the proxy has nothing in flight. A collective that was ended
+/// leaves its group unusable. This needs a build in which panics unwind.
+pub fn interruptible<T>(stop: &dyn Fn() -> bool, call: impl FnOnce() -> T) -> Option<T> {
+    // SAFETY: only the lifetime changes, and the pointer is taken back before this returns.
+    let stop = unsafe { std::mem::transmute::<&dyn Fn() -> bool, *const dyn Fn() -> bool>(stop) };
+    let outer = STOP.replace(Some(stop));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(call));
+    STOP.set(outer);
+    match outcome {
+        Err(cause) if !cause.is::<Interrupted>() => panic::resume_unwind(cause),
+        outcome => outcome.ok(),
+    }
+}
+
 impl Endpoint {
     /// Runs a call with which a program may be cleaning up after an error, such as a free. Gives `None`
     /// if the job ends in a deadlock meanwhile. That needs a build in which panics unwind.
@@ -210,6 +230,11 @@ impl Endpoint {
             }
             if now - described > RENEWAL {
                 described = now;
+                // SAFETY: `interruptible` borrows the closure for as long as it is set.
+                let stops = STOP.get().is_some_and(|stop| unsafe { (*stop)() });
+                if stops && !std::thread::panicking() && self.proxy.has_nothing_in_flight() {
+                    panic::resume_unwind(Box::new(Interrupted));
+                }
                 let text = match self.source_line(at) {
                     _ if !CALLER.get().is_empty() => format!("{} (in {})", what(), CALLER.get()),
                     line if line.is_empty() => what(),

@@ -1,0 +1,48 @@
+"""The process group. PyTorch takes seconds to import, so one job runs all of `ranks.py`."""
+
+import functools
+
+import pytest
+from jobs import EXAMPLES, TESTS, on_a_card, python, run, torchrun
+
+CASES = ["collectives", "layouts", "messages", "subgroups", "asynchronous", "ddp", "fsdp", "tp"]
+DEVICES = ["cpu", pytest.param("cuda", marks=on_a_card)]
+
+
+@functools.cache
+def output(device: str) -> str:
+    try:
+        return run([*torchrun(4), str(TESTS / "ranks.py"), device, *CASES])
+    except AssertionError as failure:
+        return str(failure)
+
+
+@pytest.mark.parametrize("case", [*CASES, "arrays", "exit"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_four_ranks_on_one_node_and_on_two(device: str, case: str) -> None:
+    assert output(device).count(f"passed {case}\n") == 4, output(device)
+
+
+def test_the_ddp_example() -> None:
+    assert "agree with one" in run([*torchrun(2), str(EXAMPLES / "ddp.py")])
+
+
+TIME_OUT = """
+import datetime, sys, time, torch, torch.distributed as dist, oxshmem, oxshmem.torch
+world = oxshmem.init()
+dist.init_process_group("oxshmem", "file://" + sys.argv[1], rank=world.pe, world_size=2)
+if world.pe == 1:
+    time.sleep(999)
+dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.2))
+for call in (lambda: dist.recv(torch.ones(1), 1), lambda: dist.all_reduce(torch.ones(1))):
+    try:
+        call()
+    except dist.DistBackendError as error:
+        print(error)
+"""
+
+
+def test_a_time_out_raises_and_then_fails_the_job(tmp_path: object) -> None:
+    text = run([*python(2), "-c", TIME_OUT, f"{tmp_path}/store"], fails=True)
+    assert "operation timed out after 0.2 s" in text
+    assert "all_reduce timed out after 200ms" in text
