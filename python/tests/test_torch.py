@@ -30,10 +30,10 @@ def test_the_ddp_example() -> None:
 TIME_OUT = """
 import datetime, sys, time, torch, torch.distributed as dist, oxshmem, oxshmem.torch
 world = oxshmem.init()
-dist.init_process_group("oxshmem", "file://" + sys.argv[1], rank=world.pe, world_size=2)
+store, timeout = dist.FileStore(sys.argv[1], 2), datetime.timedelta(seconds=0.2)
+dist.init_process_group("oxshmem", None, timeout, 2, world.pe, store)
 if world.pe == 1:
     time.sleep(999)
-dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.2))
 for call in (lambda: dist.recv(torch.ones(1), 1), lambda: dist.all_reduce(torch.ones(1))):
     try:
         call()
