@@ -322,6 +322,12 @@ OXSHMEM_INLINE u64 nanoseconds() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
 }
+#define OXSHMEM_HAS_CYCLES
+OXSHMEM_INLINE u32 cycles() {
+  u32 now;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+  return now;
+}
 OXSHMEM_INLINE void short_sleep() { __nanosleep(200); }
 OXSHMEM_INLINE void end_thread() { asm volatile("exit;" ::: "memory"); }
 OXSHMEM_INLINE void trap() { __trap(); }

@@ -88,8 +88,17 @@ OXSHMEM_INLINE bool spin_until(State *state, u32 fast_polls, Awaited awaited, Re
   return arrived;
 }
 
-// A number whose high bits change from one tick of the clock to the next.
-OXSHMEM_INLINE u32 clock_hash() { return u32(port::nanoseconds()) * 0x9e3779b1u; }
+// A number whose high bits change from one call to the next. NVIDIA promises no rate for its timer's updates, so
+// this counts cycles there. A product alone would hardly change in a loop whose period is just so.
+OXSHMEM_INLINE u32 clock_hash() {
+  constexpr u32 golden = 0x9e3779b1u;
+#ifdef OXSHMEM_HAS_CYCLES
+  u32 mixed = port::cycles() * golden;
+#else
+  u32 mixed = u32(port::nanoseconds()) * golden;
+#endif
+  return (mixed ^ mixed >> 16) * golden;
+}
 
 // For a test, which the caller may repeat in a loop of its own: serves the inbox now and then, and ends the
 // thread if the job has failed. It has no count of polls, so a hash of the clock picks when.

@@ -98,6 +98,8 @@ extern "C" __global__ void waits(Context ctx, int *words, u32 *failure) {
   EXPECT(test_any(ctx, words, 4, not_two, Cmp::Ne, 0) == no_index);
   u32 seen = 0;
   for (int i = 0; i < 2000 && seen != 0b1011; ++i) seen |= 1 << test_any(ctx, words, 4, nullptr, Cmp::Eq, 0, block);
+  EXPECT((seen & ~0b1011) == 0);
+  EXPECT(block.once([&] { return seen; }) == seen);
   EXPECT(seen == 0b1011);
   EXPECT(!test_all(ctx, words, 4, nullptr, Cmp::Ge, 0) && test(ctx, words + 2, Cmp::Gt, -8));
 }
