@@ -9,5 +9,6 @@ fn every_member_is_a_default_member() {
     };
     let mut members = list("members");
     members.insert(".");
+    assert!(members.remove("python"), "its tests are in Python, and run on the wheel");
     assert_eq!(list("default-members"), members, "Cargo.toml must list each crate in both");
 }

@@ -45,6 +45,10 @@ fn archive() -> PathBuf {
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let [first, prefix] =
         ["staged", "c api"].map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+    // Each process of this program lays it out anew, and keeps it until it exits.
+    let lock = fs::File::create(first.with_extension("lock")).unwrap();
+    rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    std::mem::forget(lock);
     _ = fs::remove_dir_all(&prefix);
     let mpicc = MPI.then_some(option_env!("MPICC").unwrap_or("mpicc"));
     let headers = Path::new(env!("OUT_DIR")).join("include");

@@ -16,6 +16,9 @@ gpu_tests! {
     kernels_find_their_state_in_every_source,
     teams_and_streams_work_by_both_routes,
     the_cpu_loads_and_stores_a_pinned_heap,
+}
+gpu_tests! {
+    "needs an NVIDIA GPU, nvcc and the build tree, and ends with kernels running":
     a_kernel_ends_the_job,
     reports_name_the_call_on_a_stream,
 }
