@@ -17,7 +17,8 @@ fn each_pe_gets_its_rank_and_each_job_its_own_token() {
 fn the_programs_arguments_reach_it_as_typed() {
     let words = ["-np", "-n", "--help", ":", "a b", "$HOME", "", "--"];
     for per_node in ["2", "1"].into_iter().take(if cfg!(feature = "mpi") { 2 } else { 1 }) {
-        let mut command = with_script("run --grace 5 -np 2", "printf '[%s]' \"$@\"; echo");
+        // One write for each line, or the PEs' lines could mix.
+        let mut command = with_script("run --grace 5 -np 2", r#"echo "$(printf '[%s]' "$@")""#);
         command.arg("sh").args(words).env("OXSHMEM_PES_PER_NODE", per_node);
         let line = words.map(|word| format!("[{word}]")).concat();
         assert_eq!(sorted(&stdout(command)), [&line, &line]);
