@@ -28,6 +28,9 @@ const HELP: [(&str, &str); 4] = [
     ),
 ];
 
+/// The default that rocSHMEM documents.
+const ROCSHMEM_TEAMS: usize = 40;
+
 /// Whether the program was written for that library.
 static FOR_ROCSHMEM: AtomicBool = AtomicBool::new(false);
 static FOR_NVSHMEM: AtomicBool = AtomicBool::new(false);
@@ -71,6 +74,14 @@ pub fn heap_limit() -> Result<Option<HeapLimit>> {
         }
     }
     Ok(None)
+}
+
+/// How many teams the program can make, if its library says so.
+pub fn team_limit() -> Result<Option<usize>> {
+    if FOR_ROCSHMEM.load(Relaxed) {
+        return Ok(read("ROCSHMEM_MAX_NUM_TEAMS", settings::number)?.or(Some(ROCSHMEM_TEAMS)));
+    }
+    if FOR_NVSHMEM.load(Relaxed) { read("NVSHMEM_MAX_TEAMS", settings::number) } else { Ok(None) }
 }
 
 /// Says which heap size holds, if the variables give several.

@@ -1,6 +1,6 @@
 //! `shmem_malloc` and the other allocation calls, on the host heap and the GPU heap.
 
-use std::ffi::c_long;
+use std::ffi::{c_int, c_long};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use oxshmem::sys::{Addr, RawHeap, print_message};
@@ -38,10 +38,14 @@ impl Job {
         }
     }
 
+    fn address_of(&self, ptr: *const u8) -> Option<Addr> {
+        self.locate(ptr).map(|(segment, offset)| Addr::new(segment.id(), offset))
+    }
+
     /// The heap and the address of the allocation that starts at `ptr`.
     fn allocation(&self, call: &Call, ptr: *mut u8) -> (&RawHeap, Addr) {
-        let found = self.locate(ptr).and_then(|(segment, offset)| {
-            let (heap, addr) = (self.rt.heap(segment.kind())?, Addr::new(segment.id(), offset));
+        let found = self.address_of(ptr).and_then(|addr| {
+            let heap = self.rt.heap(self.rt.segment(addr).kind())?;
             (heap.find(addr)?.0 == addr).then_some((heap, addr))
         });
         found.unwrap_or_else(|| {
@@ -117,6 +121,22 @@ entries! {
 
     fn oxs_gpu_align(alignment: usize, size: usize, call: &Call) -> *mut u8 {
         allocate(call, gpu::heap, size, alignment, false)
+    }
+
+    fn oxs_gpu_register_symmetric(buffer: *mut u8, size: usize, preferred: *const u8, call: &Call) -> *mut u8 {
+        let job = call.job();
+        let adopt = || gpu::heap(job)?.adopt(&job.rt.world(), buffer.addr(), size, job.address_of(preferred));
+        job.allocated(call, call.waiting(adopt))
+    }
+
+    fn oxs_gpu_unregister_symmetric(ptr: *mut u8, call: &Call) -> c_int {
+        if exit::skips_clean_up() {
+            return 0;
+        }
+        let job = call.job();
+        let addr = job.address_of(ptr).unwrap_or(Addr(0));
+        // SAFETY: a C program has no handles of the safe API, and vouches for its own pointers.
+        call.status(call.waiting(|| unsafe { gpu::heap(job)?.disown(&job.rt.world(), addr) }))
     }
 
     fn oxs_realloc(ptr: *mut u8, size: usize, call: &Call) -> *mut u8 {

@@ -22,6 +22,7 @@ pub fn initialize(call: &Call, method: impl FnOnce() -> Result<JoinMethod>) -> R
     if *depth == 0 {
         let options = Options {
             heap_limit: environment::heap_limit()?,
+            gpu_teams: environment::team_limit()?,
             foreign_caller: true,
             ..Options::default()
         };

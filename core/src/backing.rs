@@ -5,8 +5,8 @@
 
 use std::os::fd::OwnedFd;
 
-use crate::Result;
 use crate::segment::MemoryKind;
+use crate::{Result, error};
 
 /// What another process on the node needs in order to import a chunk.
 #[derive(Debug, Default)]
@@ -43,7 +43,7 @@ pub trait Chunk: Send + Sync {
     /// Its first address, a multiple of 4,096 at least.
     fn address(&self) -> usize;
 
-    /// A handle for the other processes of the node. Called once, on chunks from `create` only.
+    /// A handle for the other processes of the node. Called once, on chunks that are not imports.
     fn export(&self) -> Result<Handle>;
 }
 
@@ -51,8 +51,8 @@ pub trait Chunk: Send + Sync {
 ///
 /// # Safety
 /// A chunk's whole length must be readable and writable by its kind of processor until it is
-/// dropped, except where it is discarded. It must lie at `at` when that is given, and an import must
-/// alias the exported chunk.
+/// dropped, except where it is discarded. It must lie at `at` when that is given, an import must
+/// alias the exported chunk, and an adopted chunk its buffer.
 pub unsafe trait Backing: Send + Sync {
     /// The kind of memory that it gives.
     fn kind(&self) -> MemoryKind;
@@ -101,6 +101,14 @@ pub unsafe trait Backing: Send + Sync {
         bytes: usize,
         at: Option<usize>,
     ) -> Result<Box<dyn Chunk>>;
+
+    /// Maps the program's own `buffer` a second time, as a chunk.
+    ///
+    /// # Safety
+    /// `at` is an unused part of a reservation.
+    unsafe fn adopt(&self, _buffer: usize, _bytes: usize, _at: usize) -> Result<Box<dyn Chunk>> {
+        Err(error!(Unavailable, "a heap in host memory cannot; unset OXSHMEM_GPU_HEAP"))
+    }
 
     /// Whether [`Backing::discard`] and [`Backing::refill`] work.
     fn can_discard(&self) -> bool {

@@ -59,6 +59,8 @@ calls! {
     ChannelMemory => |addr, _| ("the making of a channel at {}", Addr(addr)),
     Resize => |bytes, addr| ("a resize to {bytes} bytes of the allocation at {}", Addr(addr)),
     Free => |_, addr| ("a free of the allocation at {}", Addr(addr)),
+    Adopt => |bytes, wish| ("the registration of a symmetric buffer of {bytes} bytes, preferably at {}", Addr(wish)),
+    Disown => |_, addr| ("the end of the symmetric buffer at {}", Addr(addr)),
     Exclusive => |first, _| ("an exclusive phase on allocations that begin with {}", Addr(first)),
     Subdomain => |addr, _| ("the making of a subdomain at {}", Addr(addr)),
     ExclusiveEnd => |_, _| ("the end of an exclusive phase"),

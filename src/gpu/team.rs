@@ -53,7 +53,7 @@ pub fn enable_team_numbers(rt: &Arc<Runtime>) -> Result<()> {
         return Ok(());
     }
     let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
-    let bytes = (world.check(end_of_numbers(rt))? - 1) * layout.pitch();
+    let bytes = (end_of_numbers(rt) - 1) * layout.pitch();
     heap.exempt.fetch_add(bytes, Relaxed);
     let pool = heap.alloc(&world, bytes, 1, false).map_err(|error| {
         heap.exempt.fetch_sub(bytes, Relaxed);

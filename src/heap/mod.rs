@@ -2,8 +2,10 @@
 //!
 //! Every call that changes it is collective over the job, and either succeeds on every PE or fails
 //! on every PE and leaves the heap as it was. [`allocator`] picks the offsets, [`space`] supplies
-//! the memory behind them, and [`returned`] gives back what large free ranges hold.
+//! the memory behind them, [`returned`] gives back what large free ranges hold, and [`adopted`] takes
+//! in buffers of the program's.
 
+mod adopted;
 mod allocator;
 mod released;
 mod returned;
@@ -152,7 +154,7 @@ impl RawHeap {
         let state = &mut *call.state;
         // All PEs must use one alignment, or their allocators would diverge.
         let align = world.min_max(tag, align as u64)?.most as usize;
-        let old = self.size_at(addr)?;
+        let old = self.size_at(state, addr)?;
         self.check_size(state.used - old, bytes)?;
         let (had, needs) = (self.footprint(old), self.footprint(bytes));
         let stays = needs <= had || state.free.take_at(addr.after(had), needs - had);
@@ -193,7 +195,7 @@ impl RawHeap {
     pub unsafe fn free(&self, world: &Group<'_>, addr: Addr) -> Result<()> {
         let mut call = self.enter(world, self.tag(CallKind::Free, 0, addr.0))?;
         let state = &mut *call.state;
-        self.size_at(addr)?;
+        self.size_at(state, addr)?;
         self.reclaim(state, addr);
         Ok(())
     }
@@ -238,7 +240,10 @@ impl RawHeap {
         bytes.max(1).next_multiple_of(self.unit())
     }
 
-    fn size_at(&self, addr: Addr) -> Result<usize> {
+    fn size_at(&self, state: &HeapState, addr: Addr) -> Result<usize> {
+        if state.space.as_ref().is_some_and(|space| space.has_adopted(addr)) {
+            return Err(error!(InvalidArgument, "{addr} is a registered buffer: unregister it"));
+        }
         let bytes = self.live.read().get(&addr).copied();
         bytes.ok_or_else(|| {
             error!(
@@ -379,6 +384,11 @@ impl RawHeap {
         align: usize,
     ) -> Result<()> {
         let space = state.space.as_mut().expect("the heap is open");
+        let whole = len.next_multiple_of(self.backing.granule());
+        if let Some(start) = space.fill_vacancy(world, &*self.backing, whole, align)? {
+            state.free.give(start, whole);
+            return Ok(());
+        }
         let held = space.backed - state.returned.bytes;
         // Grow by a quarter, so that chunks stay few. Where each chunk takes one of the job's
         // limited segments, double instead.

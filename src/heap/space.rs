@@ -3,7 +3,10 @@
 //! Where the backing can choose addresses, the heap reserves one range with a slot for each PE of
 //! the node, and fills the slots chunk by chunk; the range is one segment. Otherwise each chunk is
 //! a segment of its own. A PE creates its own chunks, and imports those of its neighbours, the
-//! other PEs of its node.
+//! other PEs of its node. A buffer of the program's can be adopted as a chunk, and leaves a vacancy
+//! in the slots when it is taken back.
+
+use std::collections::BTreeMap;
 
 use oxshmem_core::backing::{Backing, Chunk, Handle, Reach, Reservation};
 use oxshmem_core::segment::{Addr, Segment};
@@ -11,6 +14,7 @@ use oxshmem_core::size::Bytes;
 use oxshmem_core::{ErrorKind, Result, error};
 use rustix::process::{Resource, getrlimit};
 
+use super::allocator::Allocator;
 use crate::collectives::{CallKind, Group, Tag};
 
 /// The most addresses that one heap reserves in a process.
@@ -30,15 +34,24 @@ struct SlotRange {
     _range: Box<dyn Reservation>,
 }
 
-/// Fields drop in order: imports, then own chunks, then the range that they lie in.
-pub(super) struct Space {
+/// The node's chunks at one symmetric address. Fields drop in order.
+struct Chunks {
     imports: Vec<Box<dyn Chunk>>,
-    own: Vec<Box<dyn Chunk>>,
+    _own: Box<dyn Chunk>,
+}
+
+/// Fields drop in order: chunks, then the range that they lie in.
+pub(super) struct Space {
+    chunks: Vec<Chunks>,
+    adopted: BTreeMap<Addr, Chunks>,
+    vacant: Allocator,
     slots: Option<SlotRange>,
     /// For each PE of the node, the kinds of access that its chunks allow from here; `None` if they
     /// are not mapped.
     reached: Vec<Option<Reach>>,
-    /// Bytes in this PE's chunks.
+    /// Bytes of each slot that hold chunks or vacancies.
+    end: usize,
+    /// Bytes in the chunks that this PE has created.
     pub backed: usize,
     /// The largest alignment that offsets and addresses share on every PE.
     pub most_align: usize,
@@ -69,10 +82,12 @@ impl Space {
         );
         let most_align = CHUNK_ALIGN.max(aligns.least as usize);
         Ok(Self {
-            imports: Vec::new(),
-            own: Vec::new(),
+            chunks: Vec::new(),
+            adopted: BTreeMap::new(),
+            vacant: Allocator::default(),
             slots: slots.transpose()?,
             reached,
+            end: 0,
             backed: 0,
             most_align,
         })
@@ -80,7 +95,7 @@ impl Space {
 
     /// Where the next chunk will start, if it will continue the last one.
     pub fn end(&self) -> Option<Addr> {
-        self.slots.as_ref().map(|slots| Addr::new(slots.segment, self.backed))
+        self.slots.as_ref().map(|slots| Addr::new(slots.segment, self.end))
     }
 
     /// Collective: backs `bytes` more on every PE, or on none, and gives their address. Of the
@@ -96,50 +111,141 @@ impl Space {
         let tag = Tag::new(CallKind::GrowHeap, bytes as u64, 0);
         world.agree(tag, backing.admit(bytes, held).and_then(|()| self.check_slot(bytes)))?;
 
-        let at = |index: usize| self.slots.as_ref().map(|slots| slots.starts[index] + self.backed);
-        let me = world.ep.placement.node_rank();
         // SAFETY: the range lies in this PE's slot, beyond all that is backed.
-        let own = unsafe { backing.create(bytes, at(me)) };
-        let (handle, own) = world.agree(tag, own.and_then(|own| Ok((own.export()?, own))))?;
+        let create = |at| unsafe { backing.create(bytes, at) };
+        let (start, chunks) = self.share(world, backing, (self.end, bytes), create)?;
+        self.chunks.push(chunks);
+        self.backed += bytes;
+        self.publish(world, start, bytes).map(|()| start)
+    }
+
+    /// Collective: backs `bytes` at a multiple of `align` where an adopted buffer once was, if there
+    /// is such a place.
+    #[track_caller]
+    pub fn fill_vacancy(
+        &mut self,
+        world: &Group<'_>,
+        backing: &dyn Backing,
+        bytes: usize,
+        align: usize,
+    ) -> Result<Option<Addr>> {
+        let Some(start) = self.vacant.take(bytes, align) else { return Ok(None) };
+        // SAFETY: the range was vacant.
+        let create = |at| unsafe { backing.create(bytes, at) };
+        let shared = self.share(world, backing, (start.offset(), bytes), create);
+        self.chunks.push(shared.inspect_err(|_| self.vacant.give(start, bytes))?.1);
+        self.backed += bytes;
+        Ok(Some(start))
+    }
+
+    /// Collective: maps each PE's `buffer` into the heap's addresses, at `wish` if that is vacant.
+    #[track_caller]
+    pub fn adopt(
+        &mut self,
+        world: &Group<'_>,
+        backing: &dyn Backing,
+        (buffer, bytes): (usize, usize),
+        wish: Option<Addr>,
+    ) -> Result<Addr> {
+        let Some(end) = self.end() else {
+            return Err(error!(
+                Unavailable,
+                "a heap of IPC handles cannot; set OXSHMEM_AMD_HEAP=vmem"
+            ));
+        };
+        let granule = backing.granule();
+        if bytes == 0 || bytes % granule != 0 {
+            return Err(error!(InvalidArgument, "its size is no multiple of {}", Bytes(granule)));
+        }
+        let vacancy = wish
+            .filter(|wish| wish.offset() % granule == 0 && self.vacant.take_at(*wish, bytes))
+            .or_else(|| self.vacant.take(bytes, granule));
+        if vacancy.is_none() {
+            world.agree(Tag::new(CallKind::GrowHeap, bytes as u64, 0), self.check_slot(bytes))?;
+        }
+        let start = vacancy.unwrap_or(end);
+        // SAFETY: the range lies in this PE's slot, and is vacant or beyond all that is backed.
+        let adopt =
+            |at: Option<_>| unsafe { backing.adopt(buffer, bytes, at.expect("it has slots")) };
+        let shared = self.share(world, backing, (start.offset(), bytes), adopt);
+        let give_back =
+            |_: &_| vacancy.into_iter().for_each(|start| self.vacant.give(start, bytes));
+        self.adopted.insert(start, shared.inspect_err(give_back)?.1);
+        if vacancy.is_none() {
+            self.publish(world, start, bytes)?;
+        }
+        Ok(start)
+    }
+
+    pub fn has_adopted(&self, start: Addr) -> bool {
+        self.adopted.contains_key(&start)
+    }
+
+    /// Collective: unmaps the buffer of `bytes` that was adopted at `start`.
+    #[track_caller]
+    pub fn disown(&mut self, world: &Group<'_>, start: Addr, bytes: usize) -> Result<()> {
+        let Chunks { imports, _own } = self.adopted.remove(&start).expect("the caller has checked");
+        drop(imports);
+        self.vacant.give(start, bytes);
+        world.min_max(Tag::new(CallKind::Disown, 0, start.0), 0).map(drop)
+    }
+
+    /// Collective: has `make` map this PE's chunk, and maps its neighbours', on every PE or on none.
+    /// They lie at `offset` of their slots, which is unused, or else are a new segment.
+    #[track_caller]
+    fn share(
+        &self,
+        world: &Group<'_>,
+        backing: &dyn Backing,
+        (offset, bytes): (usize, usize),
+        make: impl FnOnce(Option<usize>) -> Result<Box<dyn Chunk>>,
+    ) -> Result<(Addr, Chunks)> {
+        let tag = Tag::new(CallKind::GrowHeap, bytes as u64, 0);
+        let at = |index: usize| self.slots.as_ref().map(|slots| slots.starts[index] + offset);
+        let me = world.ep.placement.node_rank();
+        let (handle, own) =
+            world.agree(tag, make(at(me)).and_then(|own| Ok((own.export()?, own))))?;
 
         let mut addresses = vec![0; self.reached.len()];
         addresses[me] = own.address();
         let mut imports = Vec::new();
         let imported = world.ep.node.exchange(&handle, |index, handle| {
             if self.reached[index].is_some() {
-                // SAFETY: the range lies in that neighbour's slot, beyond all that is backed.
+                // SAFETY: the range is an unused part of that neighbour's slot.
                 let chunk = unsafe { backing.import(handle, bytes, at(index)) }?;
                 addresses[index] = chunk.address();
                 imports.push(chunk);
             }
             Ok(())
         });
-        let segment = world.agree(tag, imported).and_then(|()| match &self.slots {
-            Some(slots) => world.ep.segments.check(Addr::new(slots.segment, 0), 0),
-            None => add_segment(world, backing, &self.reached, &addresses),
+        let start = world.agree(tag, imported).and_then(|()| match &self.slots {
+            Some(slots) => Ok(Addr::new(slots.segment, offset)),
+            None => Ok(Addr::new(add_segment(world, backing, &self.reached, &addresses)?.id(), 0)),
         });
-        let segment = match segment {
-            Ok(segment) => segment,
+        match start {
+            Ok(start) => Ok((start, Chunks { imports, _own: own })),
             Err(error) => {
                 // An owner may free its chunk only when nobody maps it.
                 drop(imports);
                 world.min_max(tag, 0)?;
-                return Err(error);
+                Err(error)
             }
-        };
+        }
+    }
 
-        let start = Addr::new(segment.id(), segment.backed());
-        self.imports.append(&mut imports);
-        self.own.push(own);
-        self.backed += bytes;
-        // SAFETY: every mapped copy now has these bytes, and keeps them as long as the runtime.
+    /// Collective: extends a segment by chunks that every PE has mapped at its end.
+    #[track_caller]
+    fn publish(&mut self, world: &Group<'_>, start: Addr, bytes: usize) -> Result<()> {
+        let segment = world.ep.segment(start);
+        self.end += bytes;
+        // SAFETY: every mapped copy now has these bytes, and keeps them as long as the runtime, or
+        // until the program, which vouches that nothing names them any more, takes its buffer back.
         unsafe { segment.grow(start.offset() + bytes) };
-        announce(world, segment).map(|()| start)
+        announce(world, segment)
     }
 
     fn check_slot(&self, bytes: usize) -> Result<()> {
-        let Some(slots) = self.slots.as_ref().filter(|slots| bytes > slots.bytes - self.backed)
-        else {
+        let Some(slots) = self.slots.as_ref().filter(|slots| bytes > slots.bytes - self.end) else {
             return Ok(());
         };
         let cause = match getrlimit(Resource::As).current {
@@ -152,14 +258,15 @@ impl Space {
         Err(error!(
             OutOfMemory,
             "the heap has {} and can grow to {}, {cause}",
-            Bytes(self.backed),
+            Bytes(self.end),
             Bytes(slots.bytes)
         ))
     }
 
     /// Unmaps the neighbours' chunks, which every PE does before any frees its own.
     pub fn drop_imports(&mut self) {
-        self.imports.clear();
+        let chunks = self.chunks.iter_mut().chain(self.adopted.values_mut());
+        chunks.for_each(|chunks| chunks.imports.clear());
     }
 }
 

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytemuck::Zeroable;
-use oxshmem_core::settings::{number, read};
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::gpu::TEAM_NUMBERS;
 use parking_lot::Mutex;
@@ -38,12 +37,9 @@ struct Entry {
 }
 
 /// The first number that no team can have.
-pub(crate) fn end_of_numbers(ep: &Endpoint) -> Result<usize> {
-    let mut teams = ep.settings.gpu_teams;
-    for name in ["NVSHMEM_MAX_TEAMS", "ROCSHMEM_MAX_NUM_TEAMS"] {
-        teams = teams.or(read(name, number)?);
-    }
-    Ok(FIXED_NUMBERS.end.saturating_add(teams.unwrap_or(DEFAULT_TEAMS)).min(TEAM_NUMBERS))
+pub(crate) fn end_of_numbers(ep: &Endpoint) -> usize {
+    let teams = ep.settings.gpu_teams.unwrap_or(DEFAULT_TEAMS);
+    FIXED_NUMBERS.end.saturating_add(teams).min(TEAM_NUMBERS)
 }
 
 impl Table {
@@ -81,7 +77,7 @@ impl TeamNumbers {
     #[track_caller]
     pub fn take(&self, group: &Group<'_>, wanted: Option<usize>) -> Result<usize> {
         let _held = group.hold()?;
-        let (ep, end) = (group.ep, group.check(end_of_numbers(group.ep))?);
+        let (ep, end) = (group.ep, end_of_numbers(group.ep));
         let tag = Tag::new(CallKind::NumberTeam, wanted.unwrap_or(0) as u64, 0);
         let mut range = wanted.map_or(FIXED_NUMBERS.end..end, |wanted| wanted..wanted + 1);
         // Each member holds its lowest free number while they compare, since another thread may be

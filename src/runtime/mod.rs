@@ -39,6 +39,8 @@ use crate::shm::Memfd;
 pub struct Options {
     /// Replaces `OXSHMEM_HEAP_SIZE`.
     pub heap_limit: Option<HeapLimit>,
+    /// Holds unless `OXSHMEM_GPU_TEAMS` is set.
+    pub gpu_teams: Option<usize>,
     /// Replaces the host heap's backing.
     pub backing: Option<Box<dyn Backing>>,
     /// The program is in another language, so a Rust source line in a report would tell it nothing.
@@ -109,7 +111,8 @@ impl Runtime {
     }
 
     fn connect(method: JoinMethod, options: &Options) -> Result<Self> {
-        let settings = Settings::from_env()?;
+        let mut settings = Settings::from_env()?;
+        settings.gpu_teams = settings.gpu_teams.or(options.gpu_teams);
         let set_limit =
             settings.heap_size.map(|bytes| HeapLimit { bytes, variable: "OXSHMEM_HEAP_SIZE" });
         let joined = join(method, &settings)?;

@@ -135,6 +135,18 @@ API Status cuMemCreate(u64 *handle, size_t bytes, const Properties *properties, 
   return fd < 0 ? GPU_MEMORY : (*handle = fd, tally("memory handle", 1), 0);
 }
 API Status cuMemRelease(u64 handle) { close(handle); RELEASED("memory handle"); }
+API Status cuMemRetainAllocationHandle(u64 *handle, char *at) {
+  LOCK;
+  auto *found = block_at(at);
+  if (!found || found->second.origin != Origin::Virtual) return GPU_VALUE;
+  return *handle = fcntl(found->second.handle, F_DUPFD_CLOEXEC, 0), tally("memory handle", 1), 0;
+}
+API Status cuMemGetAddressRange_v2(char **base, size_t *bytes, char *at) {
+  LOCK;
+  auto *found = block_at(at);
+  if (!found) return GPU_VALUE;
+  return *base = found->first, *bytes = found->second.bytes, 0;
+}
 API Status cuMemExportToShareableHandle(int *fd, u64 handle, int, u64) {
   GPU_CALL;
   return *fd = fcntl(handle, F_DUPFD_CLOEXEC, 0), 0;
@@ -149,7 +161,7 @@ API Status cuMemMap(char *at, size_t bytes, size_t, u64 handle, u64) {
   LOCK;
   RULE(uintptr_t(at) % GRANULE == 0 && !block_at(at) && !block_at(at + bytes - 1), "map unused granules");
   mmap(at, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, handle, 0);
-  return machine().blocks[at] = Block{bytes, Origin::Virtual, owner_of(handle), -1}, 0;
+  return machine().blocks[at] = Block{bytes, Origin::Virtual, owner_of(handle), -1, nullptr, 0, handle}, 0;
 }
 API Status cuMemUnmap(char *at, size_t bytes) {
   LOCK;

@@ -133,6 +133,13 @@ fn jobs_start_from_unique_ids_and_obey_each_librarys_variables() {
 }
 
 #[test]
+fn rocshmem_has_as_many_teams_as_its_manual_says() {
+    let launch = Launch::mapped(PES).env("NVSHMEM_MAX_TEAMS", "2");
+    assert_passed(&run(launch.clone(), &ROCSHMEM, &["teams", "40"]));
+    assert_passed(&run(launch.env("ROCSHMEM_MAX_NUM_TEAMS", "43"), &ROCSHMEM, &["teams", "43"]));
+}
+
+#[test]
 fn errors_and_stall_reports_name_the_call_that_the_program_made() {
     let mapped = || Launch::mapped(PES);
     run(mapped(), &NVSHMEM, &["no_pe_on_host"]).assert_failed_with(&["nvshmem_float_p: pe is 3"]);

@@ -10,6 +10,8 @@ struct Extra {
 };
 #include "families.hpp"
 
+#include "buffers.hpp"
+
 #define PLAIN(name, ...) nvshmem_##name(__VA_ARGS__)
 #define X(name, ...) nvshmemx_##name(__VA_ARGS__)
 #define WARP(name, ...) nvshmemx_##name##_warp(__VA_ARGS__)
@@ -225,6 +227,12 @@ int main(int, char **argv) {
         nvshmem_int_p(&job->team, team, me), nvshmem_int_put(job->numbers, qps, 2, me);
         free(qps);
         on_host_and_thread(test_on(job), team), on_streams(test_on(job), team), teams_and_memory(me);
+        auto add = [](void *buffer, size_t bytes, void *wish) {
+            return wish ? nvshmemx_buffer_register_symmetric_at_preferred_address(buffer, bytes, wish, 0)
+                        : nvshmemx_buffer_register_symmetric(buffer, bytes, 0);
+        };
+        buffers_become_symmetric(test_on(job), add,
+                                 [](void *at, size_t bytes) { return nvshmemx_buffer_unregister_symmetric(at, bytes); });
         launch(in_kernels, job), launches_together(job, me);
     }
     if (is("large")) assert(nvshmem_malloc(8 << 20));

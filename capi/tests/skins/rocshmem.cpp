@@ -11,6 +11,8 @@ struct Extra {
 };
 #include "families.hpp"
 
+#include "buffers.hpp"
+
 #define PLAIN(name, ...) rocshmem_##name(__VA_ARGS__)
 #define WAVE(name, ...) rocshmem_##name##_wave(__VA_ARGS__)
 #define WG(name, ...) rocshmem_##name##_wg(__VA_ARGS__)
@@ -225,12 +227,20 @@ int main(int, char **argv) {
         assert(!rocshmem_team_split_strided(ROCSHMEM_TEAM_WORLD, PES - 1, -1, PES, nullptr, 0, &team));
         rocshmem_putmem(&job->team, &team, sizeof team, me);
         on_the_host(test_on(job), team), on_streams(test_on(job), team), teams_and_memory(me);
+        buffers_become_symmetric(
+            test_on(job), [](void *buffer, size_t bytes, void *) { return rocshmem_buffer_register_symmetric(buffer, bytes); },
+            [](void *at, size_t) { return rocshmem_buffer_unregister_symmetric(at); });
         launch(on_the_default_context, job), launch(on_a_blocks_context, job);
     }
 #ifdef MPI_VERSION
     if (is("calls_mpi")) assert(!MPI_Allreduce(MPI_IN_PLACE, &me, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD) && me == 3);
     if (is("fails_in_mpi")) return me ? MPI_Barrier(MPI_COMM_WORLD) : 7;
 #endif
+    if (is("teams")) {
+        int made = 0;
+        for (rocshmem_team_t team; !rocshmem_team_split_strided(ROCSHMEM_TEAM_WORLD, 0, 1, PES, nullptr, 0, &team);) ++made;
+        assert(made == atoi(argv[2]));
+    }
     if (is("large")) assert(!rocshmem_malloc(64 << 20));
     if (is("stall")) me ? rocshmem_barrier_all() : launch(waits_forever, job);
     if (is("exit")) rocshmem_global_exit(7);

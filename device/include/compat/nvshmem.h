@@ -107,7 +107,7 @@ OXSHMEM_PLAIN_ void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *ptr) { ret
 
 /* The host functions that are absent. A C compiler might let an undeclared one pass. */
 #if defined(OXSHMEM_HAS_HOST_) && !defined(__cplusplus)
-#pragma GCC poison nvshmemx_signal_counted_reset nvshmemx_buffer_register_symmetric_at_preferred_address
+#pragma GCC poison nvshmemx_signal_counted_reset
 #endif
 
 #endif

@@ -210,6 +210,15 @@ unsafe impl Backing for Heap {
         Ok(self.chunk(mapped, bytes, &String::from_utf8_lossy(owner)))
     }
 
+    unsafe fn adopt(&self, buffer: usize, bytes: usize, at: usize) -> Result<Box<dyn Chunk>> {
+        let vmem = self.vmem.expect("only a backing that reserves is given an address");
+        let memory = (vmem.retain(buffer))
+            .map_err(|why| why.context("it must come from hipMemCreate and hipMemMap"))?;
+        // SAFETY: the caller vouches for `at`.
+        let undo = unsafe { vmem.map(memory, at, bytes, &self.agents) }?;
+        Ok(self.chunk((at, undo), bytes, &self.agent.pci))
+    }
+
     unsafe fn zero(&self, address: usize, bytes: usize) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.gpu.fill(address, 0, bytes) }

@@ -79,12 +79,17 @@ impl Vmem {
         self.own(|out| unsafe { call!(self.hsa, self.calls.import, fd.as_raw_fd(), out) })
     }
 
+    /// The memory that is mapped from `base`.
+    pub fn retain(self, base: usize) -> Result<Physical> {
+        // SAFETY: `own` supplies room for a handle.
+        self.own(|out| unsafe { call!(self.hsa, self.calls.retain, out, base) })
+    }
+
     /// A new descriptor, which is a dma-buf, for the memory that is mapped from `base`.
     pub fn export(self, base: usize) -> Result<OwnedFd> {
-        let (Self { hsa, calls }, mut fd) = (self, -1);
-        // SAFETY: the pointers are to locals, the handle is retained, and the descriptor is ours.
+        let (Self { hsa, calls }, retained, mut fd) = (self, self.retain(base)?, -1);
+        // SAFETY: the pointer is to a local, the handle is retained, and the descriptor is ours.
         unsafe {
-            let retained = self.own(|out| call!(hsa, calls.retain, out, base))?;
             alone(|| call!(hsa, calls.export, &mut fd, retained.handle, 0))?;
             Ok(OwnedFd::from_raw_fd(fd))
         }

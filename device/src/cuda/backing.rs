@@ -124,6 +124,25 @@ impl VirtualMemory {
         Ok(Mapping { memory: self.clone(), handle, address: 0, bytes })
     }
 
+    /// The memory that the program has mapped at `buffer`, not yet mapped by us.
+    fn retain(&self, buffer: usize, bytes: usize) -> Result<Mapping> {
+        let (on, driver) = (self.gpu.enter()?, &self.cuda.driver);
+        let (mut handle, mut start, mut len) = (0, 0, 0);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(on, driver.retain, &mut handle, buffer) }
+            .map_err(|why| why.context("it must come from cuMemCreate and cuMemMap"))?;
+        let memory = Mapping { memory: self.clone(), handle, address: 0, bytes };
+        // SAFETY: the pointers are to locals.
+        unsafe { call!(on, driver.address_range, &mut start, &mut len, buffer) }?;
+        if (start, len) != (buffer, bytes) {
+            return Err(error!(
+                InvalidArgument,
+                "give the whole of one mapping, which has {len} bytes at {start:#x}"
+            ));
+        }
+        Ok(memory)
+    }
+
     /// # Safety
     /// `at` is an unused part of a reservation.
     unsafe fn map(
@@ -196,6 +215,11 @@ unsafe impl Backing for VirtualMemory {
         let owner = self.visible(&handle.bytes).map(|gpu| gpu.ordinal);
         // SAFETY: the caller vouches for `at`.
         unsafe { self.map(self.open(&handle, bytes)?, at, owner) }
+    }
+
+    unsafe fn adopt(&self, buffer: usize, bytes: usize, at: usize) -> Result<Box<dyn Chunk>> {
+        // SAFETY: the caller vouches for `at`.
+        unsafe { self.map(self.retain(buffer, bytes)?, Some(at), Some(self.gpu.info().ordinal)) }
     }
 
     unsafe fn zero(&self, address: usize, bytes: usize) -> Result<()> {

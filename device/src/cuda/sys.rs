@@ -119,6 +119,8 @@ symbols! {
         reserve = "cuMemAddressReserve" (*mut usize, usize, usize, usize, u64);
         unreserve = "cuMemAddressFree" (usize, usize);
         create = "cuMemCreate" (*mut u64, usize, *const AllocationProperties, u64);
+        retain = "cuMemRetainAllocationHandle" (*mut u64, usize);
+        address_range = "cuMemGetAddressRange_v2" (*mut usize, *mut usize, usize);
         release = "cuMemRelease" (u64);
         export = "cuMemExportToShareableHandle" (*mut c_int, u64, c_int, u64);
         import = "cuMemImportFromShareableHandle" (*mut u64, usize, c_int);

@@ -111,6 +111,36 @@ fn a_heap_that_runs_out_on_every_pe_stays_usable() {
     }
 }
 
+#[test]
+fn a_programs_buffer_becomes_symmetric_on_virtual_memory() {
+    for kind in HEAPS {
+        let body = |rt: &Runtime| {
+            let (gpu, world, right) = (Gpu::select(rt.me())?, rt.world(), (rt.me() + 1) % rt.pes());
+            let (heap, own) = (rt.open_heap(gpu.backing()?)?, gpu.backing()?);
+            let (bytes, mut word) = (own.granule(), rt.me());
+            let (range, at) = (own.reserve(bytes)?, (&raw mut word).expose_provenance());
+            // SAFETY: the range is new.
+            let buffer = unsafe { own.create(bytes, range.as_ref().map(|range| range.address())) }?;
+            let adopted = heap.adopt(&world, buffer.address(), bytes, None);
+            if kind == "ipc" {
+                assert!(adopted.unwrap_err().to_string().contains("OXSHMEM_AMD_HEAP=vmem"));
+                return Ok(());
+            }
+            let addr = adopted?;
+            // SAFETY: each copy is of one word, and nothing names `addr` once it is disowned.
+            unsafe {
+                gpu.copy(rt.segment(addr).mapped(addr.offset(), right).unwrap().addr(), at, 8)?;
+                assert!(heap.free(&world, addr).unwrap_err().to_string().contains("unregister"));
+                heap.disown(&world, addr)?;
+                gpu.copy(at, buffer.address(), 8)?;
+            }
+            assert_eq!((word + 1) % rt.pes(), rt.me());
+            Ok(())
+        };
+        machine(3, 6, kind).inspect(|| in_job(body).unwrap(), |outcome| assert_clean(&outcome));
+    }
+}
+
 fn fail_each_call_of_one_pe(heap: &str) {
     let launch = machine(2, 6, heap).env("MOCK_GPUS", "2").env("MOCK_FAIL_RANK", "1");
     fail_each_call(&launch, 2, || in_job(|rt| exchange(rt, &[4096, 3 << 20], |_, _| true)));

@@ -99,11 +99,4 @@ static inline uint64_t oxshmem_g_on_stream_(const void *source, int pe, void *st
     return bits;
 }
 
-/* Both libraries let this call fail, and programs that try it fall back on the heap. */
-static inline void *oxshmem_refuse_user_memory_(const char *name) {
-    fprintf(stderr, "oxshmem: %s returns NULL: a program's own memory cannot be made symmetric; "
-                    "allocate it from the symmetric heap\n", name);
-    return NULL;
-}
-
 #endif

@@ -157,12 +157,4 @@ static inline int nvshmemx_collective_launch_query_gridsize(const void *kernel, 
     return (void)args, shmemx_gpu_launch_grid(kernel, block, shared, blocks) ? NVSHMEMX_ERROR_INTERNAL : 0;
 }
 
-static inline void *nvshmemx_buffer_register_symmetric(void *buffer, size_t size, int flags) {
-    return (void)buffer, (void)size, (void)flags, oxshmem_refuse_user_memory_(__func__);
-}
-
-static inline int nvshmemx_buffer_unregister_symmetric(void *buffer, size_t size) {
-    return (void)buffer, (void)size, NVSHMEMX_ERROR_INVALID_VALUE;
-}
-
 #endif

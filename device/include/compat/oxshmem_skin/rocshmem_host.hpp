@@ -83,6 +83,3 @@ static inline int oxshmem_create_ctx_(rocshmem_ctx_t *ctx, oxshmem_call_t_ call)
 // OXSHMEM_STATS=1 prints the statistics, when the job ends.
 static inline void rocshmem_dump_stats() {}
 static inline void rocshmem_reset_stats() {}
-
-static inline void *rocshmem_buffer_register_symmetric(void *, size_t) { return oxshmem_refuse_user_memory_(__func__); }
-static inline int rocshmem_buffer_unregister_symmetric(void *) { return ROCSHMEM_ERROR; }
