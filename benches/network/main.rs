@@ -7,6 +7,7 @@
 mod bare;
 mod ours;
 mod round_trips;
+mod singles;
 mod waking;
 mod work;
 

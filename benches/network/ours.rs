@@ -26,6 +26,7 @@ pub fn run() -> Result<()> {
             bench.small()?;
             bench.bulk(world)?;
         }
+        crate::singles::run(world)?;
         crate::round_trips::run(world)?;
         bench.passive(world)
     })

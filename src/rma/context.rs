@@ -276,8 +276,8 @@ impl Context<'_> {
     fn quiet_proxy(self) -> Result<()> {
         self.tracker.quieting.fetch_add(1, Ordering::AcqRel);
         self.tracker.dirty.swap(false, Ordering::AcqRel);
-        let ticket = self.ep.proxy.quiet(Some(self.tracker.id), None);
-        let done = ticket.map(|ticket| self.ep.complete(&ticket, || "a quiet".into()));
+        let call = self.ep.proxy.call_quiet(self.tracker.id);
+        let done = self.ep.wait_for(|| self.ep.proxy.outcome(&call), || "a quiet".into());
         self.tracker.quieting.fetch_sub(1, Ordering::Release);
         done
     }
@@ -336,7 +336,10 @@ impl Context<'_> {
         // earlier operation passed through `submit`.
         unsafe {
             let is_plain = std::ptr::eq(self.ep, owner) && !self.ep.observed;
-            if !is_plain || !self.ep.proxy.append(self.tracker.id, pe, op) {
+            if !is_plain
+                || waits_for_reply(op, when)
+                || !self.ep.proxy.append(self.tracker.id, pe, op)
+            {
                 return self.submit(owner, pe, &{ *op }, when);
             }
         }
@@ -375,6 +378,11 @@ impl Context<'_> {
     #[inline(always)]
     #[track_caller]
     unsafe fn by_proxy(self, pe: usize, op: &RemoteOp, when: Completion) -> Result<()> {
+        if waits_for_reply(op, when) {
+            // SAFETY: the caller's promise, and this waits for the outcome.
+            let call = unsafe { self.ep.proxy.call(self.tracker.id, pe, *op) };
+            return self.ep.wait_for(|| self.ep.proxy.outcome(&call), || describe(op, pe));
+        }
         // SAFETY: the caller's promise.
         let ticket = unsafe { self.start_by_proxy(pe, op) }?;
         if when == Completion::Blocking {
@@ -447,6 +455,12 @@ impl Context<'_> {
     pub(crate) fn ordered(ep: &Endpoint) -> Context<'_> {
         Context { ep, tracker: &ep.tracker }
     }
+}
+
+#[inline(always)]
+fn waits_for_reply(op: &RemoteOp, when: Completion) -> bool {
+    when == Completion::Blocking
+        && matches!(op, RemoteOp::Get { .. } | RemoteOp::Atomic { result: Some(_), .. })
 }
 
 fn describe(op: &RemoteOp, pe: usize) -> String {

@@ -21,6 +21,10 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("round trip polled with plain loads", "µs", &["round trip polled in the library"]),
     ("scattered 8-byte puts", "million/s", &["MPI_Put 8 B", "packed MPI_Send of puts", BY_MPI]),
     ("scattered adds", "million/s", &["packed MPI_Send of adds", BY_MPI]),
+    ("scattered 64-byte puts", "million/s", &[BY_MPI]),
+    ("scattered non-blocking gets", "million/s", &[BY_MPI]),
+    ("scattered non-blocking fetch-adds", "million/s", &[BY_MPI]),
+    ("fetch-add by each of 4 threads", "µs", ROUND_TRIP),
     (
         "put 64 KiB and quiet",
         "GB/s",

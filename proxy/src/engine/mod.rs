@@ -4,8 +4,10 @@
 //! The operations of one context on one target PE are a *flow*, and take effect in order.
 //! `outbound.rs` is a flow's origin and `inbound.rs` its target. `state.rs` holds all flows and
 //! polls them, and `submit.rs` adds operations to them. [`Proxy`] is all that behind a lock, with a
-//! thread to poll it. A stream of small operations avoids the lock through `queue.rs`.
+//! thread to poll it. Small operations avoid the lock: through `queue.rs` if their thread goes
+//! on, and through `calls.rs` if it waits.
 
+mod calls;
 mod each;
 mod fragment_size;
 #[cfg(test)]
@@ -23,6 +25,7 @@ mod queue;
 #[cfg(test)]
 mod queue_tests;
 mod request_source;
+mod run;
 mod schedule;
 mod shared;
 mod state;
@@ -32,6 +35,7 @@ mod ticket;
 #[cfg(test)]
 mod waking_tests;
 
+pub use calls::Call;
 pub use progress::Activity;
 pub use proxy::{Config, Proxy};
 pub use request_source::{RequestSource, Submitter};

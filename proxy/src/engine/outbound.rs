@@ -8,14 +8,14 @@
 use std::collections::VecDeque;
 
 use oxshmem_core::Result;
-use oxshmem_core::atomic::AtomicOp;
 use oxshmem_core::copy::copy;
 use oxshmem_core::segment::Addr;
 
-use super::queue::Loan;
+use super::queue::{Loan, Queued};
+use super::run::Run;
 use super::ticket::Counter;
 use crate::protocol::wire::{
-    Bulk, MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed,
+    Bulk, Fetch, MESSAGE_BYTES, MessageHeader, MessageKind, UNIT, Writer, malformed,
 };
 use crate::protocol::{ContextId, Each, INLINE_BYTES, RemoteOp};
 use crate::transfer::{Io, Pipeline, Transfer};
@@ -27,29 +27,6 @@ pub const CREDIT: u64 = 512 << 10;
 const MESSAGE_COST: usize = 2 << 10;
 /// The most credit that a bulk transfer uses. Beyond this size MPI itself waits for the receiver.
 const BULK_COST: usize = 64 << 10;
-
-/// The kinds of operation that a relaxed context may reorder, among consecutive ones of the same
-/// kind with no fence between them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Run {
-    Puts,
-    Gets,
-    Adds,
-}
-
-impl Run {
-    #[inline(always)]
-    pub fn of(op: &RemoteOp) -> Option<Self> {
-        match op {
-            RemoteOp::Put { .. } => Some(Self::Puts),
-            RemoteOp::Get { .. } => Some(Self::Gets),
-            RemoteOp::Atomic { amo, result: None, .. } if amo.op == AtomicOp::Add => {
-                Some(Self::Adds)
-            }
-            _ => None,
-        }
-    }
-}
 
 /// What a flow has noticed of other contexts' operations on its PE.
 #[derive(Default)]
@@ -92,11 +69,10 @@ pub struct Outbound {
     /// complete. Messages that touch only segment 0, the library's own, do not raise it.
     pub user_data_until: u64,
     /// Where fetched bytes go, in order.
-    fetches: VecDeque<(*mut u8, usize)>,
+    fetches: VecDeque<Fetch>,
     pub pipelines: Option<Box<Pipelines>>,
-    /// The kind of the last operation, and the context's count of fences then. The next is
-    /// unordered if it has the same of both.
-    pub run: Option<(Run, u64)>,
+    /// That of the last operation.
+    pub run: Run,
     /// Present while a thread has its queue.
     pub loan: Option<Box<Loan>>,
     /// Whether it is on the engine's lists `lent`, `with_open_batch` and `transferring`, and on its
@@ -134,7 +110,7 @@ impl Outbound {
             user_data_until: 0,
             fetches: VecDeque::new(),
             pipelines: None,
-            run: None,
+            run: Run::NONE,
             loan: None,
             listed_lent: false,
             listed_open: false,
@@ -252,32 +228,10 @@ impl Outbound {
     /// A source is readable now, and a destination is writable until the batch is acknowledged.
     #[inline(always)]
     pub unsafe fn add_inline(&mut self, op: &RemoteOp, unordered: bool) -> bool {
-        let mut writer = Writer(&mut self.batch);
-        let fetch = match *op {
-            RemoteOp::Put { to, from, len } => {
-                // SAFETY: the caller's promise.
-                unsafe { writer.put(to, from.ptr, len, unordered) };
-                None
-            }
-            RemoteOp::PutSignal { to, from, len, signal, amo } => {
-                if len > 0 {
-                    // SAFETY: the caller's promise.
-                    unsafe { writer.put(to, from.ptr, len, unordered) };
-                }
-                writer.atomic(signal, amo, false, false);
-                None
-            }
-            RemoteOp::Get { to, from, len } => {
-                writer.get(from, len, unordered);
-                Some((to.ptr, len))
-            }
-            RemoteOp::Atomic { at, amo, result } => {
-                writer.atomic(at, amo, result.is_some(), unordered);
-                result.map(|result| (result, amo.width.bytes()))
-            }
-        };
+        // SAFETY: the caller's promise.
+        let fetch = unsafe { Writer(&mut self.batch).inline(op, unordered) };
         if let Some(fetch) = fetch {
-            self.fetched += fetch.1;
+            self.fetched += fetch.len;
             self.fetches.push_back(fetch);
         }
         fetch.is_some()
@@ -289,10 +243,10 @@ impl Outbound {
     /// `results` is writable for what it fetches until the batch is acknowledged.
     pub unsafe fn add_each(&mut self, array: Addr, each: Each<'_>, results: *mut u8) {
         Writer(&mut self.batch).each(array, each, false);
-        (self.run, self.user_data_until) = (None, self.this_batch());
+        (self.run, self.user_data_until) = (Run::NONE, self.this_batch());
         if let fetched @ 1.. = each.fetched_bytes() {
             self.fetched += fetched;
-            self.fetches.push_back((results, fetched));
+            self.fetches.push_back(Fetch { to: results, len: fetched });
         }
     }
 
@@ -302,15 +256,24 @@ impl Outbound {
         (MESSAGE_BYTES - 3 * UNIT).saturating_sub(self.batch.len()) / UNIT
     }
 
+    /// How many more units the open batch and its reply each take.
+    pub fn room_for_queue(&self) -> usize {
+        self.room_for_words().min((MESSAGE_BYTES - UNIT - self.fetched) / UNIT)
+    }
+
     /// Adds the commands of its queue. Late ones may find no batch with room. They then leave in a
     /// message of their own, which needs no credit: each loan has at most one.
-    pub fn add_queued(&mut self, commands: &[u8], transports: &mut Transports) -> Result<()> {
-        let fits = self.is_open() && commands.len() / UNIT <= self.room_for_words();
+    pub fn add_queued(&mut self, queued: Queued<'_>, transports: &mut Transports) -> Result<()> {
+        let Queued { commands, fetches, run } = queued;
+        let fetched: usize = fetches.iter().map(|fetch| fetch.len).sum();
+        let fits = self.is_open() && commands.len().max(fetched) <= self.room_for_queue() * UNIT;
         if !fits {
             self.overflow(transports)?;
         }
         self.batch.extend_from_slice(commands);
-        (self.run, self.user_data_until) = (None, self.this_batch());
+        self.fetches.extend(fetches);
+        self.fetched += fetched;
+        (self.run, self.user_data_until) = (run, self.this_batch());
         if fits { Ok(()) } else { self.flush(transports, false) }
     }
 
@@ -408,9 +371,9 @@ impl Outbound {
             return Err(malformed("a reply that matches no request"));
         }
         while !body.is_empty() {
-            let fetch = self.fetches.pop_front().filter(|(_, len)| *len <= body.len());
-            let (to, len) = fetch.ok_or_else(|| malformed("bytes that nothing fetched"))?;
-            // SAFETY: `add_inline` was promised the destination, and the body holds `len` bytes.
+            let fetch = self.fetches.pop_front().filter(|fetch| fetch.len <= body.len());
+            let Fetch { to, len } = fetch.ok_or_else(|| malformed("bytes that nothing fetched"))?;
+            // SAFETY: the destination was promised with its operation, and the body holds `len` bytes.
             unsafe { copy(to, body.as_ptr(), len) };
             body = &body[len..];
         }

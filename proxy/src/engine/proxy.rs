@@ -1,6 +1,7 @@
 //! The engine's interface to the rest of the library: its start, its operations and its shutdown.
 //!
-//! Any thread may call it. Each call but [`Proxy::append`] takes the engine's lock for a short time.
+//! Any thread may call it. Most calls take the engine's lock for a short time; those for small
+//! operations, fences and quiets do not wait for it.
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -11,14 +12,14 @@ use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
+use super::calls::{Call, Work};
 use super::outbound::is_inline;
 use super::queue::Directory;
 use super::request_source::RequestSource;
 use super::shared::SharedEngine;
 use super::state::Engine;
-use super::submit::word_target;
+use super::submit::small_target;
 use super::ticket::Ticket;
-use crate::protocol::wire::word_command;
 use crate::protocol::{ContextId, Each, RemoteOp};
 use crate::transfer::{AttachedGpu, GpuMemory};
 use crate::transport::{
@@ -88,7 +89,7 @@ impl Proxy {
         // SAFETY: the caller's promise.
         let shm = Box::new(unsafe { ShmTransport::new(me, &node, &mailboxes) });
         let mailboxes = node.iter().copied().zip(mailboxes).collect();
-        let queues = Directory::new(pes, node.len() < pes);
+        let queues = Directory::new(node.len() < pes);
         let transports = Transports::new(node, shm, network);
         let shared =
             Arc::new(SharedEngine::new(Engine::new(me, pes, segments.clone(), transports), fatal));
@@ -206,12 +207,8 @@ impl Proxy {
         submit: impl FnOnce(&mut Engine) -> Result<Option<Ticket>>,
     ) -> Result<Option<Ticket>> {
         let mut locked = self.shared.lock();
-        if locked.last_context.is_some_and(|last| last != ctx) {
-            return Err(error!(Ended, "the job has ended"));
-        }
         let mut rings = false;
-        let submitted = submit(&mut locked.engine).and_then(|ticket| {
-            locked.engine.send_if_isolated()?;
+        let submitted = locked.engine.submit_for_program(ctx, submit).and_then(|ticket| {
             rings = self.shared.needs_ring.load(Relaxed) && locked.engine.has_unsent()?;
             Ok(ticket)
         });
@@ -222,28 +219,52 @@ impl Proxy {
         submitted.inspect_err(|error| self.fail_if_broken(error))
     }
 
-    /// A short cut for [`submit`](Self::submit): adds a put of up to eight bytes, or an atomic that
-    /// fetches nothing, to a batch that is open. If it gives `false` it has done nothing. In a stream
-    /// of them to the program's host memory, it takes the lock once in a thousand.
+    /// Like [`submit`](Self::submit), for a thread that then does nothing but wait for the
+    /// [`outcome`](Self::outcome) and drive [`progress`](Self::progress). It takes no lock.
     ///
     /// # Safety
-    /// A put's source is readable, and no thread [releases](Self::release) the context meanwhile.
+    /// The operation's local memory is valid until there is an outcome, or the proxy is gone.
+    pub unsafe fn call(&self, ctx: ContextId, pe: usize, op: RemoteOp) -> Call {
+        // SAFETY: the caller's promise.
+        unsafe { self.shared.calls.add(ctx, Work::Operation { pe, op }) }
+    }
+
+    /// The same for a [`quiet`](Self::quiet) of one context.
+    pub fn call_quiet(&self, ctx: ContextId) -> Call {
+        // SAFETY: it has no memory.
+        unsafe { self.shared.calls.add(ctx, Work::Quiet) }
+    }
+
+    /// How a call has ended, if it has.
+    #[inline]
+    pub fn outcome(&self, call: &Call) -> Option<Result<()>> {
+        if !self.is_active() {
+            self.progress();
+        }
+        Some(call.outcome()?.inspect_err(|error| self.fail_if_broken(error)))
+    }
+
+    /// A short cut for [`submit`](Self::submit): adds an atomic, or a put or get of up to 256 bytes, to a
+    /// batch that is open. A put's source is free at once, and what is fetched is there after a quiet. If
+    /// it gives `false` it has done nothing. A stream of them takes the lock once in each 16 KiB.
+    ///
+    /// # Safety
+    /// Its local memory is valid for so long, and no thread [releases](Self::release) the context meanwhile.
     #[inline(always)]
     pub unsafe fn append(&self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
-        let Some((_, segment)) = word_target(&self.segments, op) else { return false };
-        // Queued commands are ordered, so a GPU could not execute them in parallel.
-        let is_queued = segment.kind() == MemoryKind::Host && segment.id() != 0;
-        // SAFETY: the caller's promises, and `word_target` takes only a source in host memory.
+        let Some(at) = small_target(&self.segments, op) else { return false };
+        // What is queued counts as the program's data, which a barrier waits for.
+        let is_queued = at.segment() != 0;
+        // SAFETY: the caller's promises, and `op` is small.
         unsafe {
-            let command = word_command(op).filter(|_| is_queued);
-            match command.zip(self.queues.get(ctx, pe)) {
-                Some((command, queue)) if queue.push(command) => {
-                    if queue.was_late() {
+            match self.queues.get(ctx).filter(|_| is_queued).and_then(|all| all.push(pe, op)) {
+                Some(was_late) => {
+                    if was_late {
                         self.flush(ctx);
                     }
                     true
                 }
-                _ => self.append_locked(ctx, pe, &{ *op }, command.is_some()),
+                None => self.append_locked(ctx, pe, &{ *op }, is_queued),
             }
         }
     }
@@ -252,7 +273,7 @@ impl Proxy {
     #[inline(never)]
     unsafe fn append_locked(&self, ctx: ContextId, pe: usize, op: &RemoteOp, lends: bool) -> bool {
         let mut locked = self.shared.lock();
-        let is_open = locked.last_context.is_none() && !locked.engine.ended;
+        let is_open = locked.engine.last_context.is_none() && !locked.engine.ended;
         let engine = &mut locked.engine;
         let Some(index) = engine.find(ctx, pe).filter(|_| is_open) else { return false };
         if let Err(error) = engine.collect(index) {
@@ -261,7 +282,7 @@ impl Proxy {
             return false;
         }
         // SAFETY: the caller's promise, and the queue has just been collected.
-        let added = unsafe { engine.append(ctx, pe, op) };
+        let added = unsafe { engine.append(ctx, pe, op) }.is_some();
         if added && lends && self.queues.covers(ctx) {
             // SAFETY: the engine keeps the queues, and `self` keeps the engine.
             unsafe { self.queues.publish(ctx, engine.lend(index)) };
@@ -296,7 +317,10 @@ impl Proxy {
 
     /// Orders a relaxed context's later operations after its earlier ones. It sends nothing.
     pub fn fence(&self, ctx: ContextId) {
-        self.shared.lock().engine.fence(ctx);
+        match self.queues.get(ctx) {
+            Some(queues) => queues.fence(),
+            None => self.shared.lock().engine.fence(ctx),
+        }
     }
 
     /// Sends the context's open batches.
@@ -399,8 +423,8 @@ impl Proxy {
 
     /// Whether all that this PE has sent is known to have taken effect. If not, it asks the targets.
     pub fn has_nothing_in_flight(&self) -> bool {
-        let ticket =
-            self.shared.lock_for_report().map(|mut locked| locked.engine.quiet_everything());
+        let locked = self.shared.lock_for_report().filter(|_| self.shared.calls.is_empty());
+        let ticket = locked.map(|mut locked| locked.engine.quiet_everything());
         ticket.is_some_and(|ticket| ticket.is_ok_and(|ticket| self.is_done(&ticket)))
     }
 
@@ -423,7 +447,7 @@ impl Proxy {
     /// From now on [`submit`](Self::submit) gives [`ErrorKind::Ended`] on every context but `last`,
     /// which carries the job's last barrier. So that barrier leaves nothing under way.
     pub fn admit_only(&self, last: ContextId) {
-        self.shared.lock().last_context = Some(last);
+        self.shared.lock().engine.last_context = Some(last);
     }
 
     /// Ends the engine, after every PE has quieted and passed a last barrier. Collective if there is a

@@ -41,10 +41,9 @@ impl Submitter<'_> {
     ) -> Result<Option<Ticket>> {
         // SAFETY: the caller's promise is the engine's condition.
         unsafe {
-            if self.0.append(ctx, pe, op) {
-                Ok(Some(Ticket::DONE))
-            } else {
-                self.0.submit(ctx, pe, op)
+            match self.0.append(ctx, pe, op) {
+                None => self.0.submit(ctx, pe, op),
+                appended => Ok(appended),
             }
         }
     }

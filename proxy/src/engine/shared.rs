@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::{Error, Result};
 
+use super::calls::{NewCalls, StartedCalls};
 use super::lock::{EngineGuard, EngineLock};
 use super::progress::{Activity, Progress};
 use super::request_source::{RequestSource, Submitter};
 use super::state::Engine;
-use crate::protocol::ContextId;
 
 /// How long a stall report waits for the lock.
 const REPORT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -21,14 +21,14 @@ const STREAM_LAPSE: Duration = Duration::from_micros(500);
 pub struct Locked {
     pub engine: Engine,
     pub sources: Vec<Box<dyn RequestSource>>,
-    /// Once the job is ending, the one context on which the program's threads may still submit.
-    pub last_context: Option<ContextId>,
+    calls: StartedCalls,
 }
 
 impl Locked {
-    /// Polls the request sources, and then the engine, which sends what they have submitted.
-    fn poll(&mut self, hold_batches: bool) -> Result<Progress> {
-        let Self { engine, sources, .. } = self;
+    /// Starts `new` calls, polls the request sources, and then the engine, which sends all of that.
+    fn poll(&mut self, new: &NewCalls, hold_batches: bool) -> Result<Progress> {
+        let Self { engine, sources, calls } = self;
+        let has_started = calls.start(new, engine);
         if engine.ended {
             return Ok(Progress::default());
         }
@@ -37,14 +37,15 @@ impl Locked {
             kernels = kernels.max(Some(source.poll(&mut Submitter(engine))?));
             engine.just_opened = None;
         }
-        let progress = engine.poll(hold_batches)?;
+        let progress = engine.poll(hold_batches && !has_started)?;
+        calls.finish(engine);
         let served = progress.served || kernels == Some(Activity::Worked);
         Ok(Progress { served, kernels, ..progress })
     }
 
-    fn poll_for_program(&mut self, now: Instant) -> Result<Progress> {
+    fn poll_for_program(&mut self, new: &NewCalls, now: Instant) -> Result<Progress> {
         self.engine.ring_awaited(now);
-        let progress = self.poll(false)?;
+        let progress = self.poll(new, false)?;
         if progress.served {
             self.engine.isolation.thread_has_served = false;
             self.set_found_by_program(|found| found.saturating_add(1));
@@ -53,21 +54,26 @@ impl Locked {
     }
 
     /// A program that streams waits for no reply yet, so it rings nobody, and needs no ring itself.
-    fn poll_for_stream(&mut self, now: Instant) -> Result<Progress> {
+    fn poll_for_stream(&mut self, new: &NewCalls, now: Instant) -> Result<Progress> {
         self.set_found_by_program(|_| u8::MAX);
         self.engine.isolation.streams_until = now + STREAM_LAPSE;
         if let Some(ringer) = &mut self.engine.io.transports.ringer {
             ringer.begin_poll(now);
         }
-        self.poll(false)
+        self.poll(new, false)
     }
 
-    fn poll_for_thread(&mut self, hold_batches: bool, now: Instant) -> Result<Progress> {
+    fn poll_for_thread(
+        &mut self,
+        new: &NewCalls,
+        hold_batches: bool,
+        now: Instant,
+    ) -> Result<Progress> {
         let held_batches = self.engine.has_open_batch();
         // A request that this poll finds shows that the program does not poll, and its reply says so.
         let found = self.set_found_by_program(|_| 0);
         self.engine.ring_awaited(now);
-        let progress = self.poll(hold_batches)?;
+        let progress = self.poll(new, hold_batches)?;
         self.engine.isolation.thread_has_served |= progress.served;
         self.set_found_by_program(|_| if progress.served { 0 } else { found });
         Ok(Progress { held_batches, ..progress })
@@ -92,6 +98,7 @@ impl Locked {
 
 pub struct SharedEngine {
     locked: EngineLock<Locked>,
+    pub calls: NewCalls,
     fatal: Box<dyn Fn(Error) + Send + Sync>,
     /// The proxy thread is to end.
     pub stop: AtomicBool,
@@ -115,7 +122,12 @@ pub struct SharedEngine {
 impl SharedEngine {
     pub fn new(engine: Engine, fatal: Box<dyn Fn(Error) + Send + Sync>) -> Self {
         Self {
-            locked: EngineLock::new(Locked { engine, sources: Vec::new(), last_context: None }),
+            locked: EngineLock::new(Locked {
+                engine,
+                sources: Vec::new(),
+                calls: StartedCalls::default(),
+            }),
+            calls: NewCalls::default(),
             fatal,
             stop: AtomicBool::new(false),
             kernel_launched: AtomicBool::new(false),
@@ -143,7 +155,7 @@ impl SharedEngine {
         let now = Instant::now();
         self.program_polled.store((now - self.started).as_nanos() as u64, Relaxed);
         let mut locked = self.locked.try_lock()?;
-        let progress = self.transferring(true, || locked.poll_for_program(now));
+        let progress = self.transferring(true, || locked.poll_for_program(&self.calls, now));
         drop(locked);
         progress.map_err(|error| self.fail(error)).ok()
     }
@@ -154,7 +166,7 @@ impl SharedEngine {
         let since_start = now - self.started;
         self.program_polled.store(since_start.as_nanos() as u64, Relaxed);
         self.streams_until.store((since_start + STREAM_LAPSE).as_nanos() as u64, Relaxed);
-        let progress = self.locked.try_lock()?.poll_for_stream(now);
+        let progress = self.locked.try_lock()?.poll_for_stream(&self.calls, now);
         progress.map_err(|error| self.fail(error)).ok()
     }
 
@@ -174,7 +186,7 @@ impl SharedEngine {
 
     /// [`Self::poll_for_program`], on the proxy thread.
     pub fn poll_for_thread(&self, hold_batches: bool, now: Instant) -> Option<Progress> {
-        let progress = self.locked.try_lock()?.poll_for_thread(hold_batches, now);
+        let progress = self.locked.try_lock()?.poll_for_thread(&self.calls, hold_batches, now);
         progress.map_err(|error| self.fail(error)).ok()
     }
 

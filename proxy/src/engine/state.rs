@@ -14,7 +14,8 @@ use super::inbound::Inbound;
 use super::isolation::Isolation;
 use super::outbound::{CREDIT, Outbound};
 use super::progress::Progress;
-use super::queue::{Loan, Queue};
+use super::queue::{Buffers, Loan, Queues};
+use super::run::Run;
 use super::ticket::{Counter, Threshold, Ticket};
 use crate::protocol::wire::{MessageHeader, MessageKind, malformed};
 use crate::protocol::{ContextId, MAX_CONTEXTS};
@@ -23,6 +24,8 @@ use crate::transport::{Registration, Transports};
 
 /// A poll takes one more message for each so many active flows.
 const FLOWS_PER_MESSAGE: usize = 16;
+/// The most ended loans whose buffers are kept.
+const SPARE_BUFFERS: usize = 64;
 
 /// One context's flows, and its ordering.
 #[derive(Default)]
@@ -30,14 +33,29 @@ pub struct ContextState {
     /// By PE, one more than the flow's index in [`Engine::outbound`], or 0 if there is none yet. It
     /// grows only as far as PEs are addressed.
     pub flows: Vec<u32>,
-    /// By PE, the flow's queue, once any has been lent. They are never replaced.
-    pub queues: Option<Arc<[Queue]>>,
-    /// How many fences a relaxed context has had. `None` if it orders every operation.
-    pub fences: Option<u64>,
+    /// Present once any has been lent. They are never replaced.
+    queues: Option<Arc<Queues>>,
+    /// See [`Self::fences`]. Its queues take this over.
+    fences: Option<u64>,
     /// The indices of its flows that may have something that a quiet would wait for.
     pub incomplete: Vec<u32>,
     /// Whether it is on the engine's list `incomplete`.
     pub listed_incomplete: bool,
+}
+
+impl ContextState {
+    /// How many fences a relaxed context has had. `None` if it orders every operation.
+    #[inline(always)]
+    pub fn fences(&self) -> Option<u64> {
+        self.queues.as_ref().map_or(self.fences, |queues| queues.fences())
+    }
+
+    fn set_relaxed(&mut self, is_relaxed: bool) {
+        match &self.queues {
+            Some(queues) => queues.set_relaxed(is_relaxed),
+            None => self.fences = is_relaxed.then_some(self.fences.unwrap_or(0)),
+        }
+    }
 }
 
 /// Its methods never wait. Those that `Proxy` has too are described there.
@@ -49,6 +67,8 @@ pub struct Engine {
     /// By segment, its registration for RMA if it has one.
     pub registrations: Vec<Option<Arc<dyn Registration>>>,
     pub ended: bool,
+    /// Once the job is ending, the one context on which the program's threads may still submit.
+    pub last_context: Option<ContextId>,
     pub contexts: Vec<ContextState>,
     /// Every flow that this PE has used. None is removed, since tickets hold their indices.
     pub outbound: Vec<Outbound>,
@@ -58,13 +78,14 @@ pub struct Engine {
     pub transferring: Vec<u32>,
     /// The same for a queue that a thread has been lent.
     lent: Vec<u32>,
+    spare_buffers: Vec<Buffers>,
     /// The contexts that may have an incomplete flow.
     pub incomplete: Vec<u32>,
     /// The flows from other PEs that have unfinished work.
     inbound: Vec<Inbound>,
     /// The buffer for the next message to arrive.
     message: Vec<u8>,
-    /// The flow on which the latest `submit` opened a batch, for `send_if_isolated`.
+    /// The flow on which the latest `submit` opened a batch, for `submit_for_program`.
     pub just_opened: Option<u32>,
     pub isolation: Isolation,
 }
@@ -81,11 +102,13 @@ impl Engine {
             io: Io { transports, gpu: None },
             registrations: Vec::new(),
             ended: false,
+            last_context: None,
             contexts: Vec::new(),
             outbound: Vec::new(),
             with_open_batch: Vec::new(),
             transferring: Vec::new(),
             lent: Vec::new(),
+            spare_buffers: Vec::new(),
             incomplete: Vec::new(),
             inbound: Vec::new(),
             message: Vec::new(),
@@ -114,40 +137,40 @@ impl Engine {
     }
 
     pub fn relax(&mut self, ctx: ContextId) {
-        self.context(ctx).fences.get_or_insert(0);
+        self.context(ctx).set_relaxed(true);
     }
 
     #[inline]
     pub fn fence(&mut self, ctx: ContextId) {
-        if let Some(ContextState { fences: Some(fences), .. }) =
-            self.contexts.get_mut(usize::from(ctx.0))
-        {
-            *fences += 1;
+        match self.contexts.get_mut(usize::from(ctx.0)) {
+            Some(ContextState { queues: Some(queues), .. }) => queues.fence(),
+            Some(ContextState { fences: Some(fences), .. }) => *fences += 1,
+            _ => {}
         }
     }
 
     pub fn release(&mut self, ctx: ContextId) {
         let Some(context) = self.contexts.get_mut(usize::from(ctx.0)) else { return };
-        context.fences = None;
+        context.set_relaxed(false);
         for index in context.flows.iter().filter_map(|index| index.checked_sub(1)) {
             let flow = &mut self.outbound[index as usize];
-            flow.run = None;
-            if let Some(loan) = flow.loan.take() {
-                self.io.transports.spare.give(loan.end());
-            }
+            flow.run = Run::NONE;
+            flow.loan.take().map(|loan| loan.end());
             flow.shrink();
         }
     }
 
     /// Lends this thread the queue of a flow whose batch is open, unless another thread has it.
     /// Gives all the queues of its context.
-    pub fn lend(&mut self, index: u32) -> &[Queue] {
+    pub fn lend(&mut self, index: u32) -> &Queues {
         let flow = &mut self.outbound[index as usize];
-        let queues = (self.contexts[usize::from(flow.context.0)].queues)
-            .get_or_insert_with(|| (0..self.pes).map(|_| Queue::default()).collect());
+        let ContextState { queues, fences, .. } = &mut self.contexts[usize::from(flow.context.0)];
+        let queues = queues.get_or_insert_with(|| Arc::new(Queues::new(self.pes, *fences)));
         if flow.loan.is_none() {
-            let (buffer, room) = (self.io.transports.spare.take(), flow.room_for_words());
-            flow.loan = Some(Box::new(Loan::new(Arc::clone(queues), flow.pe, buffer, room)));
+            let (buffers, room) = (self.spare_buffers.pop(), flow.room_for_queue());
+            let loan =
+                Loan::new(Arc::clone(queues), flow.pe, buffers.unwrap_or_default(), room, flow.run);
+            flow.loan = Some(Box::new(loan));
             list_once(&mut self.lent, &mut flow.listed_lent, index);
         }
         queues
@@ -162,12 +185,15 @@ impl Engine {
     fn collect_loan(&mut self, index: u32) -> Result<()> {
         let (flow, transports) = (&mut self.outbound[index as usize], &mut self.io.transports);
         let mut loan = flow.loan.take().expect("the caller has looked");
-        let added = loan.collect(|commands| {
+        let added = loan.collect(|queued| {
             list_incomplete(&mut self.incomplete, &mut self.contexts, flow, index);
-            flow.add_queued(commands, transports)
+            flow.add_queued(queued, transports)
         });
         match loan.is_mine() {
-            true => transports.spare.give(loan.end()),
+            true => {
+                self.spare_buffers.push(loan.end());
+                self.spare_buffers.truncate(SPARE_BUFFERS);
+            }
             false => flow.loan = Some(loan),
         }
         added

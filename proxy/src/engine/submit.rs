@@ -8,12 +8,14 @@
 use std::time::Instant;
 
 use oxshmem_core::atomic::{Amo, AtomicOp};
-use oxshmem_core::segment::{Addr, Segment, Segments};
+use oxshmem_core::segment::{Addr, Segments};
 use oxshmem_core::{Result, error};
 
 use super::inbound::{locate, locate_word};
 use super::isolation::Isolated;
-use super::outbound::{Outbound, Run, is_inline};
+use super::outbound::{Outbound, is_inline};
+use super::queue::SMALL_BYTES;
+use super::run::Run;
 use super::state::{Engine, list_incomplete, list_once};
 use super::ticket::{Counter, Ticket};
 use crate::protocol::{ALL_CONTEXTS, ContextId, Each, INLINE_BYTES, Local, RemoteOp};
@@ -29,62 +31,66 @@ enum Direct {
     Rma(Remote),
 }
 
-/// Where `op` takes effect, if it is a valid put of one word, or an atomic that fetches nothing.
+/// Where `op` takes effect, if it is valid and small: an atomic, or a put or get of up to
+/// [`SMALL_BYTES`] with host memory at this end.
 #[inline(always)]
-pub fn word_target<'a>(segments: &'a Segments, op: &RemoteOp) -> Option<(Addr, &'a Segment)> {
+pub fn small_target(segments: &Segments, op: &RemoteOp) -> Option<Addr> {
     let (at, len) = match *op {
-        RemoteOp::Put { to, from, len: len @ 1..=8 } if from.is_host() => (to, len),
-        RemoteOp::Atomic { at, amo, result: None }
-            if at.offset() & (amo.width.bytes() - 1) == 0 =>
+        RemoteOp::Put { to: at, from: local, len: len @ 1..=SMALL_BYTES }
+        | RemoteOp::Get { from: at, to: local, len: len @ 1..=SMALL_BYTES }
+            if local.is_host() =>
         {
+            (at, len)
+        }
+        RemoteOp::Atomic { at, amo, .. } if at.offset() & (amo.width.bytes() - 1) == 0 => {
             (at, amo.width.bytes())
         }
         _ => return None,
     };
-    let segment = segments.get(at.segment())?;
-    (at.offset() + len <= segment.backed()).then_some((at, segment))
+    (at.offset() + len <= segments.get(at.segment())?.backed()).then_some(at)
 }
 
 impl Engine {
-    /// The fast path: adds a put of one word, or an atomic that fetches nothing, to a batch that is
-    /// open. Otherwise it changes nothing and gives `false`, and [`Engine::submit`] decides.
+    /// The fast path: adds a [small](small_target) operation to a batch that is open and has room.
+    /// Otherwise it changes nothing and gives `None`, and [`Engine::submit`] decides.
     ///
     /// # Safety
-    /// A put's source is readable. The flow's queue, if it has one, has been collected.
+    /// As for `submit`. The flow's queue, if it has one, has been collected.
     #[inline(always)]
-    pub unsafe fn append(&mut self, ctx: ContextId, pe: usize, op: &RemoteOp) -> bool {
-        let (Some(index), Some((at, _))) = (self.find(ctx, pe), word_target(&self.segments, op))
-        else {
-            return false;
-        };
+    pub unsafe fn append(&mut self, ctx: ContextId, pe: usize, op: &RemoteOp) -> Option<Ticket> {
+        let (index, at) = (self.find(ctx, pe)?, small_target(&self.segments, op)?);
         let flow = &mut self.outbound[index as usize];
-        let fences = self.contexts[usize::from(ctx.0)].fences;
+        // A flow with an open batch has no direct steps under way, so a message keeps the order.
+        if self.ended || !flow.has_room(op) {
+            return None;
+        }
+        let run = Run::of(op, self.contexts[usize::from(ctx.0)].fences());
+        let unordered = run.continues(std::mem::replace(&mut flow.run, run));
         // SAFETY: the caller's promise.
-        !self.ended && unsafe { Self::add_if_room(flow, index, op, at, fences) }
+        Some(unsafe { Self::add_inline(flow, index, op, at, unordered) })
     }
 
-    /// Adds `op` to the flow's batch if one is open and has room, and gives whether it did.
-    ///
-    /// # Safety
-    /// The operation is inline and fetches nothing, and a put's source is readable.
+    /// Runs a host thread's `submit` on `ctx`, unless the job is ending. It then sends the batch that
+    /// this opened, if the operation is probably not the start of many, when latency matters more.
     #[inline(always)]
-    unsafe fn add_if_room(
-        flow: &mut Outbound,
-        index: u32,
-        op: &RemoteOp,
-        at: Addr,
-        fences: Option<u64>,
-    ) -> bool {
-        // A flow with an open batch has no direct steps under way, so a message keeps the order.
-        let fits = flow.has_room(op);
-        if fits {
-            let run = Run::of(op).zip(fences);
-            let unordered = run.is_some() && run == flow.run;
-            flow.run = run;
-            // SAFETY: the caller's promise.
-            let _ = unsafe { Self::add_inline(flow, index, op, at, unordered) };
+    pub fn submit_for_program(
+        &mut self,
+        ctx: ContextId,
+        submit: impl FnOnce(&mut Self) -> Result<Option<Ticket>>,
+    ) -> Result<Option<Ticket>> {
+        if self.last_context.is_some_and(|last| last != ctx) {
+            return Err(error!(Ended, "the job has ended"));
         }
-        fits
+        let ticket = submit(self)?;
+        let Some(index) = self.just_opened.take() else { return Ok(ticket) };
+        let now = Instant::now();
+        if let Some(why) = self.isolation.opened(now) {
+            // After a pause a quiet often follows, which a reply gives less to wait for.
+            let wants_reply = why == Isolated::AfterPause;
+            self.outbound[index as usize].flush(&mut self.io.transports, wants_reply)?;
+            self.isolation.send_time = now.elapsed();
+        }
+        Ok(ticket)
     }
 
     /// Starts `each` on the array at `array`, which `pe` checks. `None` means that there is no room yet.
@@ -123,9 +129,9 @@ impl Engine {
         let (Some(index), Some(known)) = (self.find(ctx, pe), self.segments.get(segment)) else {
             return 0;
         };
-        let (flow, fences) =
-            (&mut self.outbound[index as usize], self.contexts[usize::from(ctx.0)].fences);
-        if self.ended || fences.is_none_or(|fences| flow.run != Some((Run::Puts, fences))) {
+        let flow = &mut self.outbound[index as usize];
+        let run = Run::of_puts(self.contexts[usize::from(ctx.0)].fences());
+        if self.ended || !run.continues(flow.run) {
             return 0;
         }
         let (start, room) = (Addr::new(segment, 0).0, known.backed().saturating_sub(7) as u64);
@@ -158,9 +164,8 @@ impl Engine {
                 return unsafe { self.put_signal(index, op, (to, len), signal, amo) };
             }
         };
-        let flow = &self.outbound[index as usize];
-        let run = Run::of(op).zip(self.contexts[usize::from(ctx.0)].fences);
-        let unordered = run.is_some() && run == flow.run;
+        let run = Run::of(op, self.contexts[usize::from(ctx.0)].fences());
+        let unordered = run.continues(self.outbound[index as usize].run);
         // SAFETY: the caller's promise.
         let ticket = unsafe { self.submit_checked(index, op, at, mapped, unordered) }?;
         if ticket.is_some() {
@@ -178,21 +183,6 @@ impl Engine {
                 && self.segments.get(at.segment()).is_some_and(|segment| segment.lacks_atomics(pe))
         };
         Ok(word.filter(|_| !needs_owner()))
-    }
-
-    /// Sends the batch that a host thread's `submit` has just opened, if the operation is probably
-    /// not the start of many. Its latency then matters more than batching.
-    #[inline(always)]
-    pub fn send_if_isolated(&mut self) -> Result<()> {
-        let Some(index) = self.just_opened.take() else { return Ok(()) };
-        let now = Instant::now();
-        if let Some(why) = self.isolation.opened(now) {
-            // After a pause a quiet often follows, which a reply gives less to wait for.
-            let wants_reply = why == Isolated::AfterPause;
-            self.outbound[index as usize].flush(&mut self.io.transports, wants_reply)?;
-            self.isolation.send_time = now.elapsed();
-        }
-        Ok(())
     }
 
     /// The index of the flow to `pe`, which is added if it is new, and has nothing in its queue.
@@ -252,7 +242,7 @@ impl Engine {
         let word = self.direct_word(signal, amo, pe)?;
         let data = if len == 0 { word } else { locate(&self.segments, to, len, pe)? };
         let at = if len == 0 { signal } else { to.max(signal) };
-        self.outbound[index as usize].run = None;
+        self.outbound[index as usize].run = Run::NONE;
         // SAFETY: the caller's promise, and both addresses have been checked.
         unsafe {
             match (data, word) {

@@ -148,13 +148,78 @@ pub struct Command<'a> {
     pub unordered: bool,
 }
 
-/// Appends commands to a request.
-pub struct Writer<'a>(pub &'a mut Vec<u8>);
+/// Where the bytes that a command fetches go.
+#[derive(Clone, Copy)]
+pub struct Fetch {
+    pub to: *mut u8,
+    pub len: usize,
+}
 
-impl Writer<'_> {
+/// What a [`Writer`] appends to.
+pub trait Sink {
+    fn unit(&mut self, unit: [u8; UNIT]);
+
+    /// Appends `len` bytes, and zeros up to a whole unit.
+    ///
+    /// # Safety
+    /// `from` is readable for `len` bytes, which is not 0.
+    unsafe fn padded(&mut self, from: *const u8, len: usize);
+}
+
+impl Sink for Vec<u8> {
+    #[inline(always)]
+    fn unit(&mut self, unit: [u8; UNIT]) {
+        self.extend_from_slice(&unit);
+    }
+
+    #[inline(always)]
+    unsafe fn padded(&mut self, from: *const u8, len: usize) {
+        let start = self.len();
+        self.resize(start + len.next_multiple_of(UNIT), 0);
+        // SAFETY: the caller vouches for the source, and the room was just made.
+        unsafe { copy(self[start..].as_mut_ptr(), from, len) };
+    }
+}
+
+/// Appends commands to a request.
+pub struct Writer<'a, S = Vec<u8>>(pub &'a mut S);
+
+impl<S: Sink> Writer<'_, S> {
     #[inline(always)]
     fn command(&mut self, code: u8, unordered: bool, at: Addr, value: u64) {
-        self.0.extend_from_slice(&command(code, unordered, at, value));
+        let code = code | if unordered { UNORDERED } else { 0 };
+        self.0.unit(bytemuck::cast([at.0 & (u64::MAX >> 8) | u64::from(code) << 56, value]));
+    }
+
+    /// Appends an operation whose data travels in the request or its reply. Gives what it fetches.
+    ///
+    /// # Safety
+    /// A source is readable host memory, of up to [`INLINE_BYTES`]. Only a signal's may be empty.
+    #[inline(always)]
+    pub unsafe fn inline(&mut self, op: &RemoteOp, unordered: bool) -> Option<Fetch> {
+        match *op {
+            RemoteOp::Put { to, from, len } => {
+                // SAFETY: the caller's promise.
+                unsafe { self.put(to, from.ptr, len, unordered) };
+                None
+            }
+            RemoteOp::PutSignal { to, from, len, signal, amo } => {
+                if len > 0 {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.put(to, from.ptr, len, unordered) };
+                }
+                self.atomic(signal, amo, false, false);
+                None
+            }
+            RemoteOp::Get { to, from, len } => {
+                self.get(from, len, unordered);
+                Some(Fetch { to: to.ptr, len })
+            }
+            RemoteOp::Atomic { at, amo, result } => {
+                self.atomic(at, amo, result.is_some(), unordered);
+                result.map(|to| Fetch { to, len: amo.width.bytes() })
+            }
+        }
     }
 
     /// # Safety
@@ -162,14 +227,14 @@ impl Writer<'_> {
     #[inline(always)]
     pub unsafe fn put(&mut self, to: Addr, from: *const u8, len: usize, unordered: bool) {
         if len <= 8 {
-            // SAFETY: the caller vouches for the source.
-            return self.0.extend_from_slice(&unsafe { word_put(to, from, len, unordered) });
+            let mut value = 0u64;
+            // SAFETY: the caller vouches for the source, and `value` holds eight bytes.
+            unsafe { copy((&raw mut value).cast(), from, len) };
+            return self.command(len as u8, unordered, to, value);
         }
         self.command(PUT, unordered, to, len as u64);
-        let start = self.0.len();
-        self.0.resize(start + len.next_multiple_of(UNIT), 0);
-        // SAFETY: the caller vouches for the source, and the room was just made.
-        unsafe { copy(self.0[start..].as_mut_ptr(), from, len) };
+        // SAFETY: the caller vouches for the source.
+        unsafe { self.0.padded(from, len) };
     }
 
     /// Appends an unordered put of eight bytes.
@@ -182,22 +247,11 @@ impl Writer<'_> {
     pub fn atomic(&mut self, at: Addr, amo: Amo, fetch: bool, unordered: bool) {
         self.command(atomic_code(amo.op, amo.width, fetch), unordered, at, amo.operand);
         if amo.op == AtomicOp::CompareSwap {
-            self.0.extend_from_slice(&bytemuck::cast::<_, [u8; UNIT]>([amo.comparand, 0]));
+            self.0.unit(bytemuck::cast([amo.comparand, 0]));
         }
     }
 
-    pub fn each(&mut self, array: Addr, each: Each<'_>, unordered: bool) {
-        let code = match each.op {
-            EachOp::Put(_) => PUT,
-            EachOp::Get(_) => GET,
-            EachOp::Atomic { op, width, fetch } => atomic_code(op, width, fetch),
-        };
-        let value = each.count() | each.op.element_bytes() << 32 | usize::from(code) << 48;
-        self.command(EACH, unordered, array, value as u64);
-        self.0.extend_from_slice(each.records);
-        self.0.resize(self.0.len().next_multiple_of(UNIT), 0);
-    }
-
+    #[inline(always)]
     pub fn get(&mut self, from: Addr, len: usize, unordered: bool) {
         self.command(GET, unordered, from, len as u64);
     }
@@ -211,37 +265,17 @@ impl Writer<'_> {
     }
 }
 
-#[inline(always)]
-fn command(code: u8, unordered: bool, at: Addr, value: u64) -> [u8; UNIT] {
-    let code = code | if unordered { UNORDERED } else { 0 };
-    bytemuck::cast([at.0 & (u64::MAX >> 8) | u64::from(code) << 56, value])
-}
-
-/// # Safety
-/// `from` is readable for `len` bytes, which is from 1 to 8.
-#[inline(always)]
-unsafe fn word_put(to: Addr, from: *const u8, len: usize, unordered: bool) -> [u8; UNIT] {
-    let mut value = 0u64;
-    // SAFETY: the caller vouches for the source, and `value` holds eight bytes.
-    unsafe { copy((&raw mut value).cast(), from, len) };
-    command(len as u8, unordered, to, value)
-}
-
-/// The ordered command for `op`, if that fetches nothing and takes one unit.
-///
-/// # Safety
-/// A put's source is readable host memory.
-#[inline(always)]
-pub unsafe fn word_command(op: &RemoteOp) -> Option<[u8; UNIT]> {
-    match *op {
-        RemoteOp::Put { to, from, len: len @ 1..=8 } => {
-            // SAFETY: the caller's promise.
-            Some(unsafe { word_put(to, from.ptr, len, false) })
-        }
-        RemoteOp::Atomic { at, amo, result: None } if amo.op != AtomicOp::CompareSwap => {
-            Some(command(atomic_code(amo.op, amo.width, false), false, at, amo.operand))
-        }
-        _ => None,
+impl Writer<'_> {
+    pub fn each(&mut self, array: Addr, each: Each<'_>, unordered: bool) {
+        let code = match each.op {
+            EachOp::Put(_) => PUT,
+            EachOp::Get(_) => GET,
+            EachOp::Atomic { op, width, fetch } => atomic_code(op, width, fetch),
+        };
+        let value = each.count() | each.op.element_bytes() << 32 | usize::from(code) << 48;
+        self.command(EACH, unordered, array, value as u64);
+        self.0.extend_from_slice(each.records);
+        self.0.resize(self.0.len().next_multiple_of(UNIT), 0);
     }
 }
 
