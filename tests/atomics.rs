@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::panic::AssertUnwindSafe;
+
 use common::{assert_error, by_every_route};
 use oxshmem::{Cmp, ErrorKind};
 
@@ -198,6 +200,28 @@ fn scattered_fetches_give_each_old_value_in_its_place() {
         assert!(old.iter().all(|old| *old == mark));
         ctx.atomic_fetch_each(&mut old, &marks, marked())?;
         assert!(old.into_iter().eq(marked().map(|(at, pe)| (at * pes + pe) as i64)));
+        Ok(())
+    });
+}
+
+#[test]
+fn nothing_writes_a_batchs_results_once_its_iterator_has_panicked() {
+    by_every_route(2, |world| {
+        const ITEMS: usize = 100_000;
+        let (ctx, counters) = (world.ctx()?, world.atomics::<u64>(2)?);
+        let mut olds = vec![u64::MAX; ITEMS + 1];
+        let items = (0..).map(|number| match number {
+            ITEMS => std::panic::resume_unwind(Box::new(())),
+            _ => (world.pe(), 1, world.ring(1)),
+        });
+        let batch = AssertUnwindSafe(|| ctx.atomic_fetch_add_each(&mut olds, &counters, items));
+        assert!(std::panic::catch_unwind(batch).is_err());
+
+        // Each add that was sent has its result there already.
+        let found = olds.clone();
+        let sent = ctx.atomic_fetch(counters.at(world.pe()), world.ring(1))? as usize;
+        assert!(sent > 0 && found[..sent].iter().copied().eq(0..sent as u64));
+        assert!(olds == found && olds[sent..].iter().all(|old| *old == u64::MAX));
         Ok(())
     });
 }

@@ -13,5 +13,6 @@ pub mod segment;
 pub mod settings;
 pub mod signals;
 pub mod size;
+pub mod system;
 
 pub use error::{Error, ErrorKind, Result};

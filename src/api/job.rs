@@ -90,7 +90,7 @@ impl Job {
 
     /// A token for [`from_token`](Self::from_token) that no other job has.
     pub fn new_token() -> Result<String> {
-        crate::bootstrap::random_token()
+        oxshmem_core::system::random_token()
     }
 
     #[track_caller]

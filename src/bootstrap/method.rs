@@ -1,11 +1,11 @@
 //! The ways to join a job, and how the program's own all-gather becomes one.
 
+use oxshmem_core::system::random_bytes;
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::Network;
 
 use super::placement::{check_place, this_host};
 use super::tcp::UniqueId;
-use super::token::random_bytes;
 
 /// How a process learns its place in a job.
 #[non_exhaustive]

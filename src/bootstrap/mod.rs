@@ -4,6 +4,7 @@
 //! between hosts is MPI or [`tcp`]. It works out which PEs share the node ([`placement`]), and connects
 //! to those ([`rendezvous`]). The resulting [`Node`] passes descriptors among them.
 
+mod hash;
 mod identity;
 mod launched;
 mod method;
@@ -15,13 +16,13 @@ mod rendezvous;
 mod socket;
 mod store;
 mod tcp;
-mod token;
 
 use oxshmem_core::Result;
 use oxshmem_core::settings::Settings;
 use oxshmem_proxy::{Network, mpi};
 use oxshmem_testing::own_test;
 
+pub(crate) use hash::hash;
 pub use identity::Identity;
 pub use method::JoinMethod;
 pub use node::Node;
@@ -29,7 +30,6 @@ pub use placement::Placement;
 use placement::check_place;
 use tcp::Meeting;
 pub use tcp::{UniqueId, interface_address};
-pub(crate) use token::{hash, random_token};
 
 /// What a process has once it is a PE. There is a network if the job has several nodes.
 pub(crate) type Joined = (Placement, Node, Option<Box<dyn Network>>);

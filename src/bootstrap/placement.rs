@@ -2,10 +2,11 @@
 
 use bytemuck::Pod;
 use oxshmem_core::segment::MAX_PES;
+use oxshmem_core::system::{boot_id, namespace, random_word};
 use oxshmem_core::{Result, error};
 use oxshmem_proxy::Network;
 
-use super::token::{hash, random_token};
+use super::hash::hash;
 
 /// A placement, and the job's network if it has several nodes.
 pub(super) type Placed = (Placement, Option<Box<dyn Network>>);
@@ -51,7 +52,7 @@ impl Placement {
         check_size(pes)?;
         let (machine, host) = this_host();
         let node = hash((host, per_node.map(|per_node| me / per_node)));
-        let all = gather(&*network, [machine, node, hash(random_token()?)])?;
+        let all = gather(&*network, [machine, node, random_word()?])?;
 
         let mut first = std::collections::HashMap::new();
         let leaders: Box<[u32]> =
@@ -111,11 +112,10 @@ pub(super) fn gather<T: Pod>(network: &dyn Network, mine: T) -> Result<Vec<T>> {
 
 /// Hashes that name this machine, and the processes of it that can share a node with this one.
 pub(super) fn this_host() -> (u64, u64) {
-    let read = |path: &str| std::fs::read_link(path).ok();
-    let machine = hash(std::fs::read("/proc/sys/kernel/random/boot_id").ok());
+    let machine = hash(boot_id());
     let name = rustix::system::uname().nodename().to_owned();
     // Processes in different namespaces cannot use each other's sockets or process ids.
-    (machine, hash((machine, name, read("/proc/self/ns/net"), read("/proc/self/ns/pid"))))
+    (machine, hash((machine, name, namespace("net"), namespace("pid"))))
 }
 
 /// Checks a rank and a size that the program gives.

@@ -8,9 +8,9 @@ use oxshmem_core::{Error, Result, error};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::hash::hash;
 use super::placement::Placement;
 use super::socket::{Socket, listen};
-use super::token::hash;
 
 /// The first packet of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

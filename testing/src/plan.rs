@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::rand::{GetRandomFlags, getrandom};
+use oxshmem_core::system::random_token;
 
 /// Lets Open MPI run as root and with more ranks than cores. Other MPIs ignore these.
 const LAUNCHER_DEFAULTS: [(&str, &str); 4] = [
@@ -56,7 +56,8 @@ impl Plan {
             command
         };
         let mut commands = if self.launcher.is_empty() {
-            let (token, size) = (token(), self.pes.to_string());
+            let (token, size) =
+                (random_token().expect("the system gives random bytes"), self.pes.to_string());
             let pe = |rank: usize| {
                 let mut command = command(&DIRECT_DEFAULTS);
                 command.env("OXSHMEM_JOB", &token).env("OXSHMEM_SIZE", &size);
@@ -72,10 +73,4 @@ impl Plan {
         }
         commands
     }
-}
-
-fn token() -> String {
-    let mut bytes = [0; 16];
-    getrandom(&mut bytes, GetRandomFlags::empty()).expect("the system gives random bytes");
-    format!("{:032x}", u128::from_ne_bytes(bytes))
 }

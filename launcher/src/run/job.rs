@@ -8,7 +8,6 @@ use oxshmem_core::{Result, error};
 
 use super::mps::Mps;
 use super::options::Options;
-use super::random::random_name;
 use super::supervisor::Plan;
 use super::{cores, foreground, mpirun, program};
 
@@ -48,7 +47,7 @@ impl Job {
     }
 
     fn direct(&self) -> Result<Plan> {
-        let (token, size) = (random_name()?, self.pes.to_string());
+        let (token, size) = (oxshmem_core::system::random_token()?, self.pes.to_string());
         let places = self.options.places(self.pes);
         let pe = |(rank, place): (usize, &cores::Place)| {
             let mut command = program::command(&self.command);

@@ -13,7 +13,6 @@ mod mps;
 mod options;
 mod output;
 mod program;
-mod random;
 mod signals;
 mod spellings;
 mod supervisor;

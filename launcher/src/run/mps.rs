@@ -16,9 +16,9 @@ use std::process::{Child, Command, Stdio};
 
 use clap::ValueEnum;
 use oxshmem_core::settings::MPS_SOCKET;
+use oxshmem_core::system::random_word;
 use oxshmem_core::{Result, error};
 
-use super::random::random_name;
 use super::{program, signals};
 use crate::print::say;
 
@@ -87,14 +87,14 @@ impl Mps {
         let parent = Some(std::env::temp_dir())
             .filter(|path| path.is_absolute() && path.as_os_str().len() < 32);
         let folder =
-            parent.unwrap_or("/tmp".into()).join(format!("oxshmem-mps-{}", random_name()?));
+            parent.unwrap_or("/tmp".into()).join(format!("oxshmem-mps-{:016x}", random_word()?));
         let mut mps = Self { folder, sharers, socket: None, script: None };
         if when == When::On {
             mps.start()?;
         } else if program::uses_cuda(program) {
             mps.start_or_warn();
         } else {
-            let name = format!("oxshmem-mps-{}", random_name()?);
+            let name = format!("oxshmem-mps-{:016x}", random_word()?);
             let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
             listener.set_nonblocking(true)?;
             mps.socket = Some((listener, name));

@@ -6,12 +6,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use oxshmem_core::settings::Settings;
+use oxshmem_core::system::random_bytes;
 use oxshmem_core::{Error, Result, error};
 
 use super::directory::Directory;
 use super::secret::Secret;
 use super::socket::{Address, Listener, Scope};
-use crate::bootstrap::token::random_bytes;
 
 const MAGIC: [u8; 4] = *b"oxs1";
 const SECRET_BYTES: usize = 16;

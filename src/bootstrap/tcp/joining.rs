@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use oxshmem_core::settings::Settings;
+use oxshmem_core::system::random_bytes;
 use oxshmem_core::{Error, Result, error};
 
 use super::call::{Callee, Unanswered};
@@ -14,7 +15,6 @@ use super::network::TcpNetwork;
 use super::shape::Shape;
 use super::socket::cannot_listen;
 use super::tree::Tree;
-use crate::bootstrap::token::random_bytes;
 
 /// Collective: connects the PEs that come to `meeting`. Nothing listens any more when it returns.
 pub fn join(

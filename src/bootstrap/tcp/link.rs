@@ -11,12 +11,12 @@ use std::net::{SocketAddr, TcpStream};
 
 use chacha20poly1305::aead::{Aead, KeyInit};
 use chacha20poly1305::{ChaCha20Poly1305, Nonce};
+use oxshmem_core::system::random_bytes;
 use rustix::event::{PollFd, PollFlags};
 use serde::Serialize;
 
 use super::secret::{Secret, digest};
 use super::socket;
-use crate::bootstrap::token::random_bytes;
 
 const MAGIC: [u8; 8] = *b"oxshmem1";
 const NONCE_BYTES: usize = 16;

@@ -2,9 +2,8 @@
 
 use blake2::{Blake2s256, Digest};
 use oxshmem_core::Result;
+use oxshmem_core::system::random_bytes;
 use serde::{Deserialize, Serialize};
-
-use crate::bootstrap::token::random_bytes;
 
 /// What a connection must know to be admitted.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -156,7 +156,7 @@ fn an_absent_pe_is_named_to_all_the_others() {
 #[test]
 fn a_job_at_a_host_has_one_first_pe() {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
-    let secret = crate::bootstrap::random_token().unwrap();
+    let secret = oxshmem_core::system::random_token().unwrap();
     let meeting = Meeting::Host(FirstHost {
         host: "localhost".into(),
         port: Some(port),

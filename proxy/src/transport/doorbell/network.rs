@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
+use oxshmem_core::system::{boot_id, namespace, random_word};
 use oxshmem_core::{Result, error};
-use rustix::rand::{GetRandomFlags, getrandom};
 use socket2::{SockFilter, SockRef};
 
 use super::ring::Ring;
@@ -38,13 +38,6 @@ pub struct NetworkDoorbell {
     has_rung: AtomicBool,
 }
 
-pub(super) fn random_word() -> Result<u64> {
-    let mut bytes = [0; 8];
-    getrandom(&mut bytes, GetRandomFlags::empty())
-        .map_err(|why| error!(System, "reading random bytes: {why}"))?;
-    Ok(u64::from_ne_bytes(bytes))
-}
-
 fn allgather<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<Vec<T>> {
     let all = bootstrap.allgather(bytemuck::bytes_of(&mine))?;
     Ok(all.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
@@ -55,8 +48,7 @@ impl NetworkDoorbell {
     /// it listens nowhere else. Given `only`, it listens at that address alone.
     pub fn open(bootstrap: &dyn Bootstrap, only: Option<IpAddr>) -> Result<Self> {
         let mut host = DefaultHasher::new();
-        std::fs::read("/proc/sys/kernel/random/boot_id").ok().hash(&mut host);
-        std::fs::read_link("/proc/self/ns/net").ok().hash(&mut host);
+        (boot_id(), namespace("net")).hash(&mut host);
         let (me, hosts) = (bootstrap.rank(), allgather(bootstrap, host.finish())?);
         let is_alone = hosts.iter().all(|host| *host == hosts[me]);
         let own = if is_alone || only.is_some() { Vec::from_iter(only) } else { host_addresses() };

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxshmem_core::descriptors::StandardNumbers;
+use oxshmem_core::system::random_word;
 use oxshmem_core::{Result, error};
 
-use super::network::random_word;
 use super::ring::Ring;
 
 pub struct NodeDoorbell {

@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::null_mut;
 
-use oxshmem_core::{Result, error};
+use oxshmem_core::Result;
+use oxshmem_core::system::random_word;
 
 use super::library::WITH_DMABUF;
 use super::offer::Offer;
@@ -142,8 +143,11 @@ impl Endpoint {
         gpu: Option<GpuRange>,
     ) -> Result<Region> {
         let (offer, range) = (&self.offer, libc::iovec { iov_base: start.cast(), iov_len: len });
-        let requested_key =
-            if offer.demands(FI_MR_PROV_KEY) { 0 } else { random()? >> (64 - 8 * offer.key_bytes) };
+        let requested_key = if offer.demands(FI_MR_PROV_KEY) {
+            0
+        } else {
+            random_word()? >> (64 - 8 * offer.key_bytes)
+        };
         let mr_iov = (&raw const range).cast();
         let mut attributes = zeroed!(fi_mr_attr { mr_iov, iov_count: 1, access, requested_key });
         if let Some(gpu) = &gpu {
@@ -285,15 +289,5 @@ impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: it is open, and so is its domain.
         unsafe { call!(self.mr, fid.ops => close()) };
-    }
-}
-
-/// A number that nobody can guess.
-pub fn random() -> Result<u64> {
-    let mut number = 0u64;
-    // SAFETY: the buffer has that length.
-    match unsafe { libc::getrandom((&raw mut number).cast(), 8, 0) } {
-        8 => Ok(number),
-        _ => Err(error!(System, "getting a random number: {}", std::io::Error::last_os_error())),
     }
 }

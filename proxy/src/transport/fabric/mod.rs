@@ -102,7 +102,7 @@ fn open(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Queue> {
     let opened = Endpoint::open(provider::choose(bootstrap, settings)?, bootstrap.size()).and_then(
         |endpoint| {
             let (address, address_format) = (endpoint.address()?, endpoint.offer.address_format);
-            let tag = endpoint::random()? & endpoint.offer.tag_mask;
+            let tag = oxshmem_core::system::random_word()? & endpoint.offer.tag_mask;
             let reaches_gpus = (settings.gpu_rdma == Some(true)).into();
             Ok((endpoint, Contact { address, tag, address_format, is_open: 1, reaches_gpus }))
         },

@@ -2,10 +2,10 @@
 
 use std::ffi::CStr;
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::settings::{Settings, is_set, read};
+use oxshmem_core::system::{boot_id, namespace};
 use oxshmem_core::{Result, error};
 
 use super::library::Library;
@@ -105,12 +105,9 @@ fn offers(library: &'static Library, settings: &Settings) -> Result<Vec<Vec<Offe
 }
 
 fn host() -> [u64; 3] {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16);
     // A process that cannot tell counts as a host of its own.
-    let boot = boot.unwrap_or_else(|_| std::process::id().into());
-    let namespace = std::fs::metadata("/proc/self/ns/net").map_or(0, |file| file.ino());
-    [boot as u64, (boot >> 64) as u64, namespace]
+    let boot = boot_id().unwrap_or_else(|| std::process::id().into());
+    [boot as u64, (boot >> 64) as u64, namespace("net").unwrap_or(0)]
 }
 
 /// The index of the interface to listen on. A job on `one_host` stays off the network, and any other
