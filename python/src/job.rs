@@ -14,6 +14,7 @@ use crate::error::{Error, exception, no_gpu};
 use crate::memory::{Allocation, Memory, bytes_of};
 use crate::rma::Context;
 use crate::state::{Call, State};
+use crate::symmetric::Block;
 
 /// JAX copies an array that is less aligned.
 const ALIGNMENT: usize = 256;
@@ -98,6 +99,20 @@ impl Job {
             Ok(Allocation { state: Arc::clone(state), addr, kind })
         })?;
         Memory::whole(allocation, shape, dtype)
+    }
+
+    /// Collective: [`Block::share`]. `block` is the address of a live one.
+    fn share(
+        &self,
+        py: Python<'_>,
+        block: usize,
+        offset: usize,
+        pad_bytes: usize,
+    ) -> PyResult<usize> {
+        // SAFETY: the caller's promise.
+        let block = unsafe { &*(block as *const Block) };
+        let share = || block.share(&self.0.rt, offset, pad_bytes);
+        self.0.waiting(py, Call::collective("rendezvous"), share)
     }
 
     /// The bytes of an `oxshmem::Context`, for the program's own kernels.

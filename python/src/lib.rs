@@ -19,6 +19,7 @@ mod rma;
 mod staging;
 mod state;
 mod stream;
+mod symmetric;
 
 use pyo3::prelude::*;
 
@@ -33,5 +34,6 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Exporter", export::exporter(py)?)?;
     module.add("Error", py.get_type::<error::Error>())?;
     module.add("DTYPES", Vec::from_iter(dtype::DType::names()))?;
+    module.add("SYMMETRIC_CALLS", &raw const symmetric::CALLS as usize)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -1,6 +1,8 @@
 """The process group. PyTorch takes seconds to import, so one job runs all of `ranks.py`."""
 
 import functools
+import sys
+from pathlib import Path
 
 import pytest
 from jobs import EXAMPLES, TESTS, on_a_card, python, run, torchrun
@@ -25,6 +27,33 @@ def test_four_ranks_on_one_node_and_on_two(device: str, case: str) -> None:
 
 def test_the_ddp_example() -> None:
     assert "agree with one" in run([*torchrun(2), str(EXAMPLES / "ddp.py")])
+
+
+CHOOSE = """
+import os, torch.distributed._symmetric_memory as symm_mem, oxshmem.torch
+os.environ["CXX"], given = "no-such-compiler", os.environ.get("CXX", "")
+try:
+    symm_mem.set_backend("OXSHMEM")
+except oxshmem.Error as error:
+    print(error)
+    os.environ["CXX"] = given
+    symm_mem.set_backend("OXSHMEM")
+print("the back end is", symm_mem.get_backend("cuda"))
+"""
+
+
+def test_the_symmetric_memory_back_end_is_compiled_once(tmp_path: Path) -> None:
+    cache = str(tmp_path / "a cache")
+    first, again = (run([sys.executable, "-c", CHOOSE], TORCH_EXTENSIONS_DIR=cache) for _ in "12")
+    assert "needs a C++ compiler" in first
+    assert "compiling the symmetric-memory back end" in first
+    assert "the back end is OXSHMEM" in first
+    assert again == "the back end is OXSHMEM\n"
+
+
+@on_a_card
+def test_torchs_operators_run_on_the_symmetric_memory_back_end() -> None:
+    assert run([*torchrun(4), str(TESTS / "symmetric_ranks.py")]).count("passed refusals") == 4
 
 
 TIME_OUT = """

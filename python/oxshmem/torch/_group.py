@@ -8,28 +8,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _ending, _native
+from .. import _ending
 from .._world import World
 from ._collectives import Collectives
 from ._mailbox import Mailbox
 from ._order import Body, Order
+from ._store import join
 from ._work import HostWork
 
 Tensors = list[Tensor]
 _SUM = dist.ReduceOp(dist.ReduceOp.SUM)
-
-
-def _join(store: dist.Store, rank: int, size: int) -> _native.Job:
-    # A store may outlive a group, and then serve another of the same name.
-    generation, rounds = (store.add("oxshmem/joined", 1) - 1) // size, itertools.count()
-
-    def allgather(mine: bytes) -> bytes:
-        prefix = f"oxshmem/{generation}/{next(rounds)}"
-        store.set(f"{prefix}/{rank}", mine)
-        return b"".join(store.multi_get([f"{prefix}/{each}" for each in range(size)]))
-
-    with _ending.fatal_interrupt():
-        return _native.Job.from_allgather(rank, size, allgather)
 
 
 def _op(opts: Any) -> dist.ReduceOp:
@@ -51,7 +39,7 @@ class ProcessGroup(dist.ProcessGroup):
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         self._name, self._description = "", ""
-        self._world = World(_join(store, rank, size))
+        self._world = World(join(store, rank, size))
         self._mailbox = Mailbox(self._world)
         self._collectives, self._order = Collectives(self._world), Order()
         self._set_default_timeout(timeout)
