@@ -40,6 +40,10 @@ class Handle : public SymmetricMemory {
   c10::Device device;
   size_t bytes, channels;
 
+  std::vector<void *> row(size_t index) {
+    return std::vector<void *>(view.table + index * view.ranks, view.table + (index + 1) * view.ranks);
+  }
+
   void queue(int channel, int first_peer, int peers, bool sends, bool waits, size_t timeout_ms) {
     TORCH_CHECK_VALUE(size_t(channel) < channels, "oxshmem: channel is ", channel, ", but a signal pad has ", channels);
     TORCH_CHECK_VALUE(uint32_t(first_peer) < view.ranks, "oxshmem: there is no rank ", first_peer, " in a group of ",
@@ -54,8 +58,8 @@ public:
       : block(std::move(block)), view(view), device(device), bytes(bytes),
         channels(pad_bytes / sizeof(uint32_t) / view.ranks) {}
 
-  std::vector<void *> get_buffer_ptrs() override { return {view.table, view.table + view.ranks}; }
-  std::vector<void *> get_signal_pad_ptrs() override { return {view.table + view.ranks, view.table + 2 * view.ranks}; }
+  std::vector<void *> get_buffer_ptrs() override { return row(0); }
+  std::vector<void *> get_signal_pad_ptrs() override { return row(1); }
   void **get_buffer_ptrs_dev() override { return view.table_on_gpu; }
   void **get_signal_pad_ptrs_dev() override { return view.table_on_gpu + view.ranks; }
   size_t get_buffer_size() override { return bytes; }
