@@ -47,6 +47,8 @@ def build_wheel(
             subprocess.run(["proxy/mpi/assemble", folder, "--profile", profile], check=True)
         triton_bitcode.build(Path(folder))
         files |= {f"oxshmem/{file.name}": file for file in Path(folder).iterdir()}
+        # The command looks for plug-ins in the `lib` beside its own folder.
+        files |= {f"{release}.data/data/lib/{file.name}": file for file in Path(folder).glob("*.so")}
         _add(Path(wheel_directory, name), files, f"{release}.dist-info/RECORD")
     return name
 

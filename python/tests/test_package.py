@@ -34,6 +34,12 @@ def test_the_wheel_has_the_command_the_headers_and_the_stubs() -> None:
     assert "libmpi" not in run(["ldd", oxshmem._native.__file__, shutil.which("oxshmem")])
 
 
+def test_the_command_finds_the_plug_ins_for_mpi() -> None:
+    if not any(Path(oxshmem.__file__).parent.glob("liboxshmem_*.so")):
+        pytest.skip("it needs a wheel that was built with an MPI")
+    assert "no plug-in" not in run(["oxshmem", "info"])
+
+
 def test_a_program_runs_alone() -> None:
     assert run([sys.executable, "-c", COUNT]) == "total 1\n"
 
