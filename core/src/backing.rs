@@ -43,7 +43,7 @@ pub trait Chunk: Send + Sync {
     /// Its first address, a multiple of 4,096 at least.
     fn address(&self) -> usize;
 
-    /// A handle for the other processes of the node. Called once, on chunks that are not imports.
+    /// A handle for the other processes of the node. Called on chunks that are not imports.
     fn export(&self) -> Result<Handle>;
 }
 

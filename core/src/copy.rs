@@ -201,6 +201,18 @@ pub fn prefetch<const WRITE: bool>(address: usize) {
     }
 }
 
+/// Starts fetching the cache line at `address` into the second cache, for a later read.
+#[inline(always)]
+pub fn prefetch_far(address: usize) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht1 [{}]", in(reg) address, options(nostack, preserves_flags, nomem));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags, nomem));
+    }
+}
+
 /// Reads one value, straight into a register where it fits.
 ///
 /// # Safety

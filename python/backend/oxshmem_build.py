@@ -48,7 +48,9 @@ def build_wheel(
         triton_bitcode.build(Path(folder))
         files |= {f"oxshmem/{file.name}": file for file in Path(folder).iterdir()}
         # The command looks for plug-ins in the `lib` beside its own folder.
-        files |= {f"{release}.data/data/lib/{file.name}": file for file in Path(folder).glob("*.so")}
+        files |= {
+            f"{release}.data/data/lib/{file.name}": file for file in Path(folder).glob("*.so")
+        }
         _add(Path(wheel_directory, name), files, f"{release}.dist-info/RECORD")
     return name
 

@@ -73,7 +73,10 @@ def start(command: list[str], **variables: str) -> Iterator[subprocess.Popen[str
 def run(command: list[str], *, fails: bool = False, **variables: str) -> str:
     """Gives the command's output."""
     with start(command, **variables) as process:
-        output = process.communicate(timeout=SECONDS)[0]
+        try:
+            output = process.communicate(timeout=SECONDS)[0]
+        except subprocess.TimeoutExpired as late:
+            pytest.fail(f"it timed out, after printing:\n{(late.output or b'').decode()}")
     assert (process.returncode != 0) == fails, output
     return output
 

@@ -68,7 +68,9 @@ def only_a_rendezvous_is_collective() -> None:
     x = symmetric(every[RANK])
     if RANK in (1, 3):
         for each in (x, symmetric(every[RANK])):
-            assert torch.equal(ops.one_shot_all_reduce(each, "sum", pair.group_name), every[1::2].sum(0))
+            assert torch.equal(
+                ops.one_shot_all_reduce(each, "sum", pair.group_name), every[1::2].sum(0)
+            )
     assert torch.equal(ops.one_shot_all_reduce(x, "sum", WORLD), every.sum(0))
 
 

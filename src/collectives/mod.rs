@@ -7,7 +7,8 @@
 //!
 //! The first round shows whether all members made the same call, and carries a small message too.
 //! For a large one, members read each other's buffers if those are symmetric, and otherwise pass
-//! them through the posts, a chunk in each round. Across nodes, they send it as a [`bulk`] transfer.
+//! them through the posts, a chunk in each round, or for a long reduction by [`shuttle`]. Across nodes,
+//! they send it as a [`bulk`] transfer.
 //!
 //! The algorithms are in [`gather`], [`exchange`], [`uneven`] and [`reduce`].
 
@@ -32,6 +33,7 @@ mod reducer;
 mod round;
 mod set_cache;
 mod set_inbox;
+mod shuttle;
 mod slots;
 mod snapshot;
 mod split;

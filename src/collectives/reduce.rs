@@ -16,6 +16,7 @@ use super::bulk::{LEAST_PIECE, STAGE};
 use super::fold::{TILE, finish, fold_into, fold_partial, fold_tree, unit, whole};
 use super::group::total;
 use super::round::{Collective, Merge};
+use super::shuttle;
 use super::snapshot::Snapshot;
 use super::{CallKind, Group, Reducer, Tag};
 
@@ -145,7 +146,7 @@ impl Collective<'_> {
         if self.is_one_node()
             && *bytes > EAGER
             // SAFETY: the caller's promise.
-            && unsafe { self.fold_directly(dest, source, fold) }?
+            && unsafe { self.fold_directly(dest, source, fold)? || self.fold_private(dest, source, fold)? }
         {
             return Ok(());
         }
@@ -388,6 +389,29 @@ impl Collective<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// Makes a long reduction by [`shuttle`], if every member's buffers allow it. Gives whether they do.
+    ///
+    /// # Safety
+    /// As for [`fold_directly`](Self::fold_directly).
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn fold_private(
+        &mut self,
+        dest: Operand,
+        source: Operand,
+        fold: &Reduction,
+    ) -> Result<bool> {
+        let Reduction { reducer, bytes, common, .. } = fold;
+        let slice = shuttle::slice_bytes(*bytes, self.size(), reducer).filter(|_| *common);
+        let Some(slice) = slice else { return Ok(false) };
+        let is_clear = dest.ptr == source.ptr || !overlap(dest, *bytes, source, *bytes);
+        let Some(bulk) = self.open([None; 2], is_clear && !dest.gpu && !source.gpu)? else {
+            return Ok(false);
+        };
+        // SAFETY: the caller's promise, and what every member has just checked.
+        unsafe { bulk.shuttle((dest.ptr, source.ptr), (*bytes, slice), reducer) }.map(|()| true)
     }
 
     /// Each of two members reduces its slice into both destinations, and so moves as many bytes as one

@@ -80,6 +80,9 @@ impl ControlSegment {
     /// Where a PE keeps the data of a long collective across nodes, for whichever team.
     pub(crate) const WORKSPACE: Addr = Addr::new(CONTROL_SEGMENT, PAGE);
     pub(crate) const WORKSPACE_BYTES: usize = (7 << 20) + 4 * PAGE;
+    /// The part of it that a reduction within a node uses. A job on one node has no more.
+    pub(crate) const BOXES: Addr = Addr::new(CONTROL_SEGMENT, 2 * PAGE);
+    pub(crate) const BOXES_BYTES: usize = 576 << 10;
 
     /// Collective over the node: maps the file, and adds it to `segments` as their first.
     pub(crate) fn open(
@@ -89,7 +92,8 @@ impl ControlSegment {
         area_bytes: usize,
     ) -> Result<Self> {
         let pes = placement.node.len();
-        let workspace_bytes = if pes == placement.pes() { 0 } else { Self::WORKSPACE_BYTES };
+        let workspace_bytes =
+            if pes == placement.pes() { PAGE + Self::BOXES_BYTES } else { Self::WORKSPACE_BYTES };
         let bytes = |slots: usize| {
             PAGE + pes * (PAGE + workspace_bytes + slots * area_bytes + MAILBOX_PAGES)
         };

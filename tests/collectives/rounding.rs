@@ -83,6 +83,28 @@ fn sums_have_the_defined_bits_at_every_size() {
 }
 
 #[test]
+fn long_sums_of_private_buffers_on_a_node_have_those_bits() {
+    for pes in [2, 3] {
+        in_job(&Launch::mapped(pes), |world| {
+            let nodes = [Vec::from_iter(0..world.pes())];
+            // Two windows at 2 PEs and no more; and several, of which the last has part of one slice.
+            for len in [1 << 16, 150_001] {
+                let repeated = |one: &dyn Fn(usize) -> f32| {
+                    Vec::from_iter((0..PERIOD).map(one)).repeat(len / PERIOD + 1)[..len].to_vec()
+                };
+                let mine = repeated(&|index| value(world.pe(), index));
+                let want = repeated(&|index| sum(&nodes, |rank| value(rank, index)));
+                let (mut apart, mut in_place) = (vec![7.0; len + 1], mine.clone());
+                world.reduce_into(Op::Sum, &mut apart[..len], &mine)?;
+                world.reduce_in_place(Op::Sum, &mut in_place)?;
+                assert!(apart[..len] == want && apart[len] == 7.0 && in_place == want, "{len}");
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
 #[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn sums_and_scans_keep_their_order_when_ranks_mix_the_nodes() {
     in_job(&Launch::nodes(7, 3), |world| {
