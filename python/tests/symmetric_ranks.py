@@ -1,4 +1,4 @@
-"""A rank's side of the symmetric memory's test: `torchrun --nproc-per-node 4 symmetric_ranks.py`."""
+"""A rank's side of `test_torch.py`: `torchrun --nproc-per-node 4 symmetric_ranks.py`."""
 
 import os
 

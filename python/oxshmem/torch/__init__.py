@@ -1,4 +1,4 @@
-"""Importing this lets `init_process_group("oxshmem")` and `symm_mem.set_backend("OXSHMEM")` work."""
+"""Importing this adds the process group "oxshmem" and the symmetric-memory back end "OXSHMEM"."""
 
 import torch.distributed
 

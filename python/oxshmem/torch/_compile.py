@@ -14,7 +14,7 @@ from .._native import Error
 
 
 def library(source: Path, what: str) -> Path:
-    """The shared library of `source`, from the cache if it is there. `what` is its name to users."""
+    """The shared library of `source`, from the cache if it is there. Messages call it `what`."""
     from torch.utils import cpp_extension
 
     options = ["-std=c++20", "-O1", "-shared", "-fPIC"]

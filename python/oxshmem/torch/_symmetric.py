@@ -1,4 +1,4 @@
-"""The back end "OXSHMEM" of PyTorch's symmetric memory, which is compiled when it is first chosen."""
+"""The back end "OXSHMEM" of PyTorch's symmetric memory, compiled when it is first chosen."""
 
 import ctypes
 import functools
