@@ -153,7 +153,9 @@ impl Runner<'_> {
             command.args(["--foreground", "300"]).arg(&oxshmem).args(arguments.split(' '));
             command.envs([("OXSHMEM_STALL_SECONDS", "10"), ("OXSHMEM_STALL_FATAL", "1")]);
             let passed = command.env("OXSHMEM_PES_PER_NODE", per_node).status()?.success();
-            Ok(format!("{}{what}", if passed { PASSED } else { FAILED }))
+            let line = format!("{}{what}", if passed { PASSED } else { FAILED });
+            println!("{line}");
+            Ok(line)
         };
         commands.into_iter().map(run).collect()
     }
