@@ -64,6 +64,8 @@ settings! {
         "The GPU to use if the program has selected none. Default: by rank on the node.";
     gpu_helpers: u16 = "OXSHMEM_GPU_HELPERS", blocks,
         "How many blocks are launched to help with one block's long copy; 0 for none. Default: one for each multiprocessor.";
+    gpu_collective_blocks: usize = "OXSHMEM_GPU_COLLECTIVE_BLOCKS", positive,
+        "The most blocks, and so multiprocessors, that a collective on a stream uses. Default: up to 65.";
     pinned_gpu_heap: bool = "OXSHMEM_GPU_HEAP", gpu_heap,
         "Where the GPU heap lies: device (the GPU's memory) or pinned (host memory, which the CPU can load and store). Default: device.";
     gpu_teams: usize = "OXSHMEM_GPU_TEAMS", positive,

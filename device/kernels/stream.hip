@@ -1,61 +1,35 @@
 // Operations that the host queues on a stream. All that changes from call to call lives in device
 // memory, so a captured graph can be replayed.
-#include <oxshmem.hpp>
+#include "combine.hpp"
 
 using namespace oxshmem;
 using namespace oxshmem::detail;
 
-namespace {
+// One block's sum of four `f16` or `bf16`, or its reduction of any other word.
+template <> struct oxshmem::detail::Total<RuntimeOp> {
+  Pair held; // four sums as `float` if the sum is wide, or else the word
 
-// Numbered as in `src/gpu/queue`.
-enum class Element : u8 { I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64 };
-
-template <class T> OXSHMEM_INLINE u64 pick(Operation operation, u64 a, u64 b) {
-  return operation == Operation::Min ? Packed<T, Min>{}(a, b) : Packed<T, Max>{}(a, b);
-}
-
-// Signed integers add and multiply as the unsigned type `Plain` does.
-template <class T, class Plain = T> OXSHMEM_INLINE u64 arithmetic(Operation operation, u64 a, u64 b) {
-  if (operation == Operation::Sum) return Packed<Plain, Sum>{}(a, b);
-  return operation == Operation::Prod ? Packed<Plain, Prod>{}(a, b) : pick<T>(operation, a, b);
-}
-
-OXSHMEM_OUTLINE u64 combine_words(Element element, Operation operation, u64 a, u64 b) {
-  if (operation == Operation::And) return a & b;
-  if (operation == Operation::Or) return a | b;
-  if (operation == Operation::Xor) return a ^ b;
-  switch (element) {
-  case Element::I8: return arithmetic<signed char, u8>(operation, a, b);
-  case Element::U8: return arithmetic<u8>(operation, a, b);
-  case Element::I16: return arithmetic<short, u16>(operation, a, b);
-  case Element::U16: return arithmetic<u16>(operation, a, b);
-  case Element::I32: return arithmetic<int, u32>(operation, a, b);
-  case Element::U32: return arithmetic<u32>(operation, a, b);
-  case Element::I64: return arithmetic<i64, u64>(operation, a, b);
-  case Element::U64: return arithmetic<u64>(operation, a, b);
-  case Element::F16: return arithmetic<f16>(operation, a, b);
-  case Element::Bf16: return arithmetic<bf16>(operation, a, b);
-  case Element::F32: return arithmetic<float>(operation, a, b);
-  default: return arithmetic<double>(operation, a, b);
+  OXSHMEM_INLINE static bool widens(RuntimeOp op) { return op.wide && op.element <= Element::Bf16; }
+  OXSHMEM_INLINE void add(RuntimeOp op, u64 word, bool first) {
+    if (!widens(op)) {
+      held.low = first ? word : op(held.low, word);
+      return;
+    }
+    auto one = [&](u32 bits) { return to_bits(op.element == Element::F16 ? widened<f16>(bits) : widened<bf16>(bits)); };
+    Pair next{one(word) | one(word >> 16) << 32, one(word >> 32) | one(word >> 48) << 32};
+    Packed<float, Sum> plus{};
+    held = first ? next : Pair{plus(held.low, next.low), plus(held.high, next.high)};
   }
-}
-
-// A type and an operation chosen at run time, so that one kernel serves them all.
-struct RuntimeOp {
-  static constexpr size_t align = 1;
-  u64 identity;
-  Element element;
-  Operation operation;
-
-  OXSHMEM_INLINE u64 form() const { return u64(operation) << 8 | u8(element); }
-  // The form tells every type from every other.
-  OXSHMEM_INLINE u8 type() const { return 0; }
-  OXSHMEM_INLINE u64 identities() const { return identity; }
-  OXSHMEM_INLINE u64 operator()(u64 a, u64 b) const {
-    if (element == Element::F32 && operation == Operation::Sum) return Packed<float, Sum>{}(a, b);
-    return combine_words(element, operation, a, b);
+  OXSHMEM_INLINE u64 get(RuntimeOp op) const {
+    auto two = [&](u64 sums) -> u64 {
+      float low = from_bits<float>(sums), high = from_bits<float>(sums >> 32);
+      return op.element == Element::F16 ? narrowed<f16>(low, high) : narrowed<bf16>(low, high);
+    };
+    return widens(op) ? two(held.low) | two(held.high) << 32 : held.low;
   }
 };
+
+namespace {
 
 // The stream's earlier kernels may have used any context.
 OXSHMEM_INLINE void quiet_every_context(const Context &ctx) {
@@ -207,16 +181,4 @@ oxshmem_gather_strided(Context ctx, Team team, Strided job) {
     gather_strided<1>(ctx, team, job, Block{});
   else
     gather_strided<4>(ctx, team, job, Block{});
-}
-
-// Where every copy is mapped, a long collective is three kernels: a sync, one of these on many blocks, and a
-// sync. No block waits for another, so they need not all be resident.
-extern "C" __global__ void __launch_bounds__(512)
-oxshmem_gather_copies(Context ctx, Team team, Gather job) {
-  gather_copies<1>(ctx, team, job, job.dests(ctx, team, false), job.sources(ctx, team, false), Grid{});
-}
-
-extern "C" __global__ void __launch_bounds__(512)
-oxshmem_reduce_slice(Context ctx, Team team, Reduction job, RuntimeOp op) {
-  reduce_slice(ctx, team, job, job.dests(ctx, false), job.sources(ctx, team, false), op, Grid{});
 }

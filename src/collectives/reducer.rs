@@ -31,7 +31,7 @@ pub enum Op {
     Xor,
     /// The sum of floats, with `f16` and `bf16` accumulated in `f32` and rounded once. Values are
     /// added in the order of PEs within each node, however ranks are placed, and then as a tree
-    /// over nodes. Only the host's collectives have it.
+    /// over nodes. Streams have it too.
     WideSum,
 }
 

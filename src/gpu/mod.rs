@@ -35,7 +35,7 @@ pub use arguments::{Argument, Arguments};
 pub use buffer::{Buffer, Pinned};
 use bytemuck::Pod;
 pub use kernel::{Kernel, Module};
-pub use ordered::{Graph, OnGpu};
+pub use ordered::{Graph, OnGpu, Operand};
 use oxshmem_core::Result;
 use oxshmem_core::segment::MemoryKind;
 pub use oxshmem_device::{

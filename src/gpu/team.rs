@@ -15,7 +15,7 @@ use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::gpu::RawGpu;
 use crate::endpoint::gpu::team_handle::TeamHandle;
 use crate::runtime::Runtime;
-use crate::runtime::gpu_numbers::end_of_numbers;
+use crate::runtime::gpu_numbers::{end_of_numbers, place_in_pool};
 
 /// Collective over the job: the untyped [`Gpu::team`]. Dropping the box releases the scratch once
 /// our streams are idle.
@@ -53,7 +53,7 @@ pub fn enable_team_numbers(rt: &Arc<Runtime>) -> Result<()> {
         return Ok(());
     }
     let heap = rt.heap(MemoryKind::Gpu).expect("it opens with the GPU");
-    let bytes = (end_of_numbers(rt) - 1) * layout.pitch();
+    let (bytes, _) = place_in_pool(layout, end_of_numbers(rt));
     heap.exempt.fetch_add(bytes, Relaxed);
     let pool = heap.alloc(&world, bytes, 1, false).map_err(|error| {
         heap.exempt.fetch_sub(bytes, Relaxed);

@@ -13,7 +13,7 @@ use oxshmem_device::{Gpu, Selection, Stall, Stream};
 use oxshmem_proxy::gpu::{Checker, Service, offer_heap};
 
 use super::Runtime;
-use super::gpu_choice::compare_choices;
+use super::gpu_choice::{compare_choices, own_multiprocessors};
 use crate::collectives::{CallKind, Tag};
 use crate::endpoint::gpu::RawGpu;
 use crate::endpoint::gpu::kernels::Kernels;
@@ -88,10 +88,15 @@ impl Runtime {
         let heap = self.open_heap(backing)?;
         // The first allocation fills in the segment table, which the service below copies to the
         // GPU. So the routes are not known yet.
-        let layout = ScratchLayout::new(self.pes(), false);
+        let mut layout = ScratchLayout::new(self.pes(), false);
+        layout.nodes_are_mapped = self.placement.node.len() == self.pes();
+        layout = layout.lengthened();
         heap.exempt.fetch_add(layout.bytes, Relaxed);
-        let scratch =
-            (self.local_address(heap.alloc(&self.world(), layout.bytes, 1, true)?), layout);
+        let address = heap.alloc(&self.world(), layout.bytes, 1, true)?;
+        let maps = |pe: &usize| self.segment(address).mapped(0, *pe).is_some();
+        let maps_node = self.placement.node.iter().all(maps);
+        layout.nodes_are_mapped = self.world().min_max(tag, maps_node.into())?.least == 1;
+        let scratch = (self.local_address(address), layout);
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
         let helpers = self.settings.gpu_helpers;
         let monitor = Arc::clone(&self.monitor);
@@ -105,7 +110,8 @@ impl Runtime {
         });
         let (world_team, kernels, service) = self.world().agree(tag, ready)?;
         let all_mapped = self.world().min_max(tag, service.is_direct().into())?.least == 1;
-        let team_layout = ScratchLayout::new(self.pes(), all_mapped);
+        let mut team_layout = ScratchLayout::new(self.pes(), all_mapped);
+        team_layout.nodes_are_mapped = layout.nodes_are_mapped;
         let (to_free, streams, destroyed_teams) = Default::default();
         Ok(RawGpu {
             to_free,
@@ -115,6 +121,7 @@ impl Runtime {
             team_layout,
             destroyed_teams,
             users,
+            own_multiprocessors: own_multiprocessors(&device, users),
             service,
             device,
         })

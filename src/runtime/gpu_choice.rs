@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use oxshmem_core::Result;
 use oxshmem_core::backing::Handle;
-use oxshmem_device::Gpu;
+use oxshmem_core::settings::read;
+use oxshmem_device::{Gpu, Vendor};
 
 use crate::endpoint::Endpoint;
 
@@ -36,4 +37,14 @@ pub(super) fn compare_choices(ep: &Endpoint, gpu: &Gpu) -> Result<(usize, Option
         _ => None,
     };
     Ok((sharers.len() + 1, warning))
+}
+
+/// The multiprocessors that fall to each of the `users` of `gpu`.
+pub(super) fn own_multiprocessors(gpu: &Gpu, users: usize) -> usize {
+    let parse = |text: &str| text.parse::<f64>().map_err(|why| why.to_string());
+    // A client of MPS sees only its share of the card.
+    let share = read("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", parse).ok().flatten();
+    let share = share.filter(|_| gpu.info().vendor == Vendor::Nvidia).unwrap_or(100.0);
+    let sharers = (users as f64 * share / 100.0).ceil() as usize;
+    (gpu.info().multiprocessors as usize / sharers.clamp(1, users)).max(1)
 }

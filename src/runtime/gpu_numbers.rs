@@ -14,10 +14,12 @@ use parking_lot::Mutex;
 
 use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::Endpoint;
-use crate::endpoint::gpu::team_handle::TeamHandle;
+use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 
 /// The numbers that are given only to those who ask for them. 0 is the world's.
 pub const FIXED_NUMBERS: Range<usize> = 1..16;
+/// The numbers whose teams have a long eager buffer. They are the first to be given out.
+const LONG_NUMBERS: Range<usize> = FIXED_NUMBERS.end..FIXED_NUMBERS.end + 7;
 const DEFAULT_TEAMS: usize = 256;
 
 #[derive(Default)]
@@ -42,6 +44,14 @@ pub(crate) fn end_of_numbers(ep: &Endpoint) -> usize {
     FIXED_NUMBERS.end.saturating_add(teams).min(TEAM_NUMBERS)
 }
 
+/// Where the scratch of `number` starts in the pool, and its layout. Most teams' is `usual`.
+pub(crate) fn place_in_pool(usual: ScratchLayout, number: usize) -> (usize, ScratchLayout) {
+    let long = usual.lengthened();
+    let long_before = number.clamp(LONG_NUMBERS.start, LONG_NUMBERS.end) - LONG_NUMBERS.start;
+    let offset = (number - 1 - long_before) * usual.pitch() + long_before * long.pitch();
+    (offset, if LONG_NUMBERS.contains(&number) { long } else { usual })
+}
+
 impl Table {
     /// Clears the scratch of `number` and shows the team to kernels, if there is a pool.
     fn publish(&mut self, ep: &Endpoint, number: usize) -> Result<()> {
@@ -49,7 +59,8 @@ impl Table {
             return Ok(());
         };
         let gpu = ep.opened_gpu();
-        let (base, layout) = (pool + (number - 1) * gpu.team_layout.pitch(), gpu.team_layout);
+        let (offset, layout) = place_in_pool(gpu.team_layout, number);
+        let base = pool + offset;
         // SAFETY: the pool has this scratch, which no other team uses.
         unsafe { gpu.device.fill(base, 0, layout.bytes) }?;
         let handle =

@@ -280,6 +280,11 @@ API Status NAME(cuLaunchKernel, hipModuleLaunchKernel)(
     unsigned shared, Stream *stream, char **arguments, void **) {
   GPU_CALL;
   watch_atomics();
+  if (const char *most = getenv("MOCK_MOST_BLOCKS")) {
+    Dl_info symbol;
+    bool is_helpers = dladdr((void *)kernel, &symbol) && strstr(symbol.dli_sname, "oxshmem_help");
+    RULE(is_helpers || bx <= unsigned(atoi(most)), "a launch has at most MOCK_MOST_BLOCKS blocks");
+  }
   constexpr size_t MOST = 4096; // read in two pieces, as the second may lie in an unmapped page
   struct alignas(64) Argument { char bytes[MOST]; };
   std::vector<Argument> kept;

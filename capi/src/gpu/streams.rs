@@ -25,7 +25,8 @@ use crate::{entries, exit};
 const BLOCKING: usize = usize::MAX;
 
 /// By the value of its `SHMEMX_` constant.
-const OPERATIONS: [Op; 7] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor];
+const OPERATIONS: [Op; 8] =
+    [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::WideSum];
 
 /// A call and its stream.
 #[derive(Clone, Copy)]
@@ -165,21 +166,27 @@ impl<'a> OnStream<'a> {
         0
     }
 
-    /// Checks a collective's buffers, whose parts have `bytes`.
+    /// Checks a collective's buffers, whose parts have `bytes`. The queue refuses memory that is not
+    /// symmetric if the team cannot take it.
     fn buffers(
         self,
         (team, call): (&TeamHandle, KernelCall),
         [dest, source]: [*const u8; 2],
         bytes: usize,
     ) -> (Buffers, MemoryKind) {
-        let (sides, mut kind) = ([(dest, "dest"), (source, "source")], MemoryKind::Gpu);
-        for (side, parts) in sides.into_iter().zip(call.parts(team.pes())).filter(|_| bytes > 0) {
+        let (mut addresses, mut kind) = ([dest.addr(), source.addr()], MemoryKind::Gpu);
+        let sides = [(dest, "dest"), (source, "source")].into_iter().zip(call.parts(team.pes()));
+        for (address, (side, parts)) in addresses.iter_mut().zip(sides).filter(|_| bytes > 0) {
+            if self.job.locate(side.0).is_none() {
+                *address = self.reachable(side);
+                continue;
+            }
             let at = self.job.place(self.call, side, bytes.saturating_mul(parts)).addr();
             if self.job.rt.segment(at).kind() == MemoryKind::Host {
                 kind = MemoryKind::Host;
             }
         }
-        (Buffers { dest: dest.addr(), source: source.addr(), bytes }, kind)
+        (Buffers { dest: addresses[0], source: addresses[1], bytes }, kind)
     }
 
     fn sync(self, team: c_int, call: KernelCall) -> c_int {

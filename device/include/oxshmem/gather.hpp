@@ -34,12 +34,12 @@ template <size_t Align, class Scope>
 OXSHMEM_INLINE void read_part(const Context &ctx, const Team &team, Route to, Route from, size_t bytes, int pe,
                               Scope scope) {
   if (!bytes || (from.bits == to.bits && pe == ctx.pe_)) return;
-  if (is_grid<Scope> || (from.mapped() && to.mapped()))
+  if (from.mapped() && to.mapped())
     copy<Align>(ctx, to.pointer<char>(), from.pointer<char>(), bytes, scope);
   else if (to.mapped())
-    offload<0>(ctx, from, to.pointer<char>(), bytes, pe, sync_scope(scope));
+    offload<0>(ctx, from, to.pointer<char>(), bytes, pe, scope);
   else
-    copy_to_host_heap(ctx, team, to, from, bytes, pe, sync_scope(scope));
+    copy_to_host_heap(ctx, team, to, from, bytes, pe, scope);
 }
 
 // A broadcast, an fcollect or an alltoall: parts of `bytes` each. An fcollect in place has `dest` as its
@@ -121,7 +121,7 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   round.end();
 }
 
-// The part of a long gather that lies between its two syncs. A `Grid` needs every copy mapped.
+// The part of a long gather that lies between its two syncs.
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather job, Copies dests,
                                   Copies sources, Scope scope) {

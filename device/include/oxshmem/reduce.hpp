@@ -35,6 +35,14 @@ struct Reduction {
   }
 };
 
+// The reduction of one word over the members so far.
+template <class Op> struct Total {
+  u64 held;
+
+  OXSHMEM_INLINE void add(Op op, u64 word, bool first) { held = first ? word : op(held, word); }
+  OXSHMEM_INLINE u64 get(Op) const { return held; }
+};
+
 // Every member gets all the inputs, and combines them itself. One thread reads, combines and writes each
 // word, so `dest` may be `source`.
 template <class Op, class Scope>
@@ -64,13 +72,14 @@ OXSHMEM_INLINE void reduce_in_cells(const Context &ctx, const Team &team, Reduct
   }
   OXSHMEM_NO_UNROLL
   for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
-    u64 result = op.identities();
+    Total<Op> total{};
+    total.add(op, op.identities(), true);
     OXSHMEM_NO_UNROLL
     for (u32 member = 0; member < size; ++member) {
       u64 word = member == me ? own(cell) : round.receive(member, cell);
-      if (member < inputs) result = member ? op(result, word) : word;
+      if (member < inputs) total.add(op, word, !member);
     }
-    if (bytes) write_word<Op::align>(static_cast<char *>(job.dest) + cell * 8, bytes - cell * 8, result);
+    if (bytes) write_word<Op::align>(static_cast<char *>(job.dest) + cell * 8, bytes - cell * 8, total.get(op));
   }
   round.end();
 }
@@ -101,20 +110,26 @@ template <class Op, class From, class To, class Scope>
 OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool aligned, From from, To to,
                                Op op, Scope scope) {
   auto column = [&](auto result, size_t at, size_t shape) {
-    for (u64 &word : result.words) word = op.identities();
+    constexpr u32 words = sizeof result / 8;
+    Total<Op> totals[words] = {};
+    for (Total<Op> &total : totals) total.add(op, op.identities(), true);
+    auto write = [&](char *dest) {
+      OXSHMEM_UNROLL
+      for (u32 i = 0; i < words; ++i) result.words[i] = totals[i].get(op);
+      result.write(dest + at, shape);
+    };
     OXSHMEM_NO_UNROLL
     for (u32 member = 0; member < u32(team.size_); ++member) {
       auto next = result.read(from(member) + at, shape);
-      if (fold == Fold::Exclusive) result.write(to(member) + at, shape);
+      if (fold == Fold::Exclusive) write(to(member));
       OXSHMEM_UNROLL
-      for (u32 i = 0; i < sizeof result / 8; ++i)
-        result.words[i] = member ? op(result.words[i], next.words[i]) : next.words[i];
-      if (fold == Fold::Inclusive) result.write(to(member) + at, shape);
+      for (u32 i = 0; i < words; ++i) totals[i].add(op, next.words[i], !member);
+      if (fold == Fold::Inclusive) write(to(member));
     }
     u32 receivers = fold == Fold::Reduce ? team.size_ : fold == Fold::Scatter;
     OXSHMEM_NO_UNROLL
     for (u32 step = 0; step < receivers; ++step)
-      if (char *dest = to(after_me(team, step))) result.write(dest + at, shape);
+      if (char *dest = to(after_me(team, step))) write(dest);
   };
   // Each 32 threads take a tile of two rows.
   constexpr size_t row = tile_lanes * sizeof(Vector);
@@ -128,8 +143,7 @@ OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool a
 }
 
 // The part of a long reduction that lies between its two syncs. Each member combines one slice for all, and
-// no other touches that slice. Copies that are not mapped pass through the team's staging area in pieces,
-// which a `Grid` cannot do.
+// no other touches that slice. Copies that are not mapped pass through the team's staging area in pieces.
 template <class Op, class Scope>
 OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction job, Copies dests,
                                  Copies sources, Op op, Scope scope) {
@@ -140,11 +154,11 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
   }
   u32 me = team.rank_;
   bool aligned = (u64(dests.own) | u64(sources.own + skip)) % sizeof(Vector) == 0;
-  bool stages = !is_grid<Scope> && (ctx.remote_ || dests.on_host(ctx) || sources.on_host(ctx));
+  bool stages = ctx.remote_ || dests.on_host(ctx) || sources.on_host(ctx);
   auto staged = [&](u32 member) { return port::global(team.staging_) + member * team.piece_; };
   auto reach = [&](Copies copies, u32 member, size_t offset, char *otherwise) {
     Route route = copies.on(ctx, team.world_pe(member));
-    return is_grid<Scope> || route.mapped() ? route.pointer<char>() + offset : otherwise;
+    return route.mapped() ? route.pointer<char>() + offset : otherwise;
   };
   auto for_unmapped = [&](Copies copies, u32 members, auto f) {
     OXSHMEM_NO_UNROLL
@@ -159,9 +173,9 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     bytes = stages ? least<size_t>(end - at, team.piece_) : end - at;
     if (stages) {
       for_unmapped(sources, team.size_, [&](Route route, u32 member) {
-        offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), sync_scope(scope));
+        offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), scope);
       });
-      quiet(ctx, sync_scope(scope));
+      quiet(ctx, scope);
     }
     auto from = [&](u32 member) { return reach(sources, member, skip + at, staged(member)); };
     auto to = [&](u32 member) {
@@ -169,13 +183,13 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     };
     fold_range(team, job.fold, bytes, aligned, from, to, op, scope);
     if (!stages) break;
-    sync_scope(scope).sync();
+    scope.sync();
     for_unmapped(dests, job.fold == Fold::Scatter ? 1 : team.size_, [&](Route route, u32 member) {
       offload<transfer_puts>(ctx, route.after(at), to(job.scans() ? member : me), bytes, team.world_pe(member),
-                             sync_scope(scope));
+                             scope);
     });
     // The next piece must not overwrite a staged result that is still being sent.
-    if (job.scans() || dests.on_host(ctx) || at + bytes == end) quiet(ctx, sync_scope(scope));
+    if (job.scans() || dests.on_host(ctx) || at + bytes == end) quiet(ctx, scope);
   }
 }
 

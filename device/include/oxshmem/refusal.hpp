@@ -9,7 +9,7 @@ namespace oxshmem::detail {
 // In those that start with `Other`, another member of the team disagrees.
 enum class Refusal : u8 {
   NoTeam, Root, ShortDest, ShortSource, OtherCall, OtherBytes, OtherForm, OtherRoot, OtherDest, OtherSource,
-  Overlap, StridedOverlap, HostOverlap, ReceivedOverlap,
+  Overlap, StridedOverlap, HostOverlap, ReceivedOverlap, OtherArguments,
 };
 
 // Ends the job with a message that shows `given`, `limit` and the PE `other`, and this thread with it.

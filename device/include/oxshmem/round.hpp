@@ -34,6 +34,9 @@ OXSHMEM_OUTLINE u64 await_cell(State *state, u32 ring, u32 fast_polls, const Pai
   return data_of(cell);
 }
 
+// The number of a round that another block has begun.
+struct JoinedRound { u64 number; };
+
 // In a round each member receives from every other, directly or forwarded, and reads all that it is sent. So
 // no member gets two rounds ahead of another, and two sets of cells are enough. `Direct` says that every
 // member's cells are on the fast route.
@@ -46,6 +49,9 @@ public:
     scope.sync();
     begin(*port::global(team.rounds_), releases);
   }
+
+  OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, JoinedRound joined)
+      : ctx_(ctx), team_(team), scope_(scope), call_(call), number_(joined.number) {}
 
   // Goes on to the next round without an `end`, which saves storing and loading its number.
   OXSHMEM_INLINE void next(bool releases) {

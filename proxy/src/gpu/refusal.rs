@@ -64,6 +64,11 @@ pub fn explain(code: i32, given: usize, limit: usize) -> Error {
         13 => {
             error!(InvalidArgument, "received overlaps dest or source; give it memory of its own")
         }
+        14 => error!(
+            Mismatch,
+            "PE {other} gave another size, operation or root, or another kind of memory; give all \
+             members the same, and symmetric buffers on all or on none"
+        ),
         _ => error!(InvalidArgument, "a kernel wrote over its ring: {code:#x} is no error's code"),
     }
 }

@@ -59,11 +59,6 @@ impl Service {
         self.shared.table.context()
     }
 
-    /// Whether kernels load and store every PE's GPU heap, unchecked.
-    pub fn maps_every_pe(&self) -> bool {
-        self.context().checked == 0 && self.shared.table.maps_every_pe()
-    }
-
     /// Whether kernels need the proxy for nothing that they do to GPU heaps.
     pub fn is_direct(&self) -> bool {
         self.context().checked == 0 && !self.shared.table.has_remote_pes()

@@ -115,11 +115,6 @@ impl DeviceTable {
         self.state.address()
     }
 
-    /// Whether kernels can load and store the GPU heap of every PE.
-    pub fn maps_every_pe(&self) -> bool {
-        self.mapped.len() == self.context.pes as usize
-    }
-
     /// Whether the GPU heap of some PE is reached through the proxy, if only by atomics.
     pub fn has_remote_pes(&self) -> bool {
         self.context.remote != 0

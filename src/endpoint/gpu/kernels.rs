@@ -1,7 +1,7 @@
-//! The kernels of `stream.hip`, which carry out puts, waits and collectives on a stream.
+//! The library's kernels, which carry out puts, waits and collectives on a stream.
 
 use oxshmem_core::Result;
-use oxshmem_device::{Function, Gpu, kernels};
+use oxshmem_device::{Function, Gpu, Module, kernels};
 
 /// Our kernels. They are loaded with the GPU, since loading later could wait for one that waits.
 pub(crate) struct Kernels {
@@ -13,16 +13,38 @@ pub(crate) struct Kernels {
     pub quiet: Function,
     pub sync: Function,
     pub gather: Function,
-    pub gather_copies: Function,
     pub gather_varying: Function,
     pub gather_strided: Function,
     pub reduce: Function,
-    pub reduce_slice: Function,
+    pub eager: Variants,
+    pub direct_gather: Function,
+    pub direct_fold: Variants,
+}
+
+/// A kernel for any call, and faster ones for plain calls on two members and on more.
+pub(crate) struct Variants([Function; 3]);
+
+impl Variants {
+    fn load(module: &Module, name: &str) -> Result<Self> {
+        let [any, two, many] =
+            ["", "_two", "_many"].map(|suffix| module.function(&format!("{name}{suffix}")));
+        Ok(Self([any?, two?, many?]))
+    }
+
+    pub fn pick(&self, members: usize, is_plain: bool) -> &Function {
+        let [any, two, many] = &self.0;
+        match (is_plain, members) {
+            (false, _) => any,
+            (true, 2) => two,
+            (true, _) => many,
+        }
+    }
 }
 
 impl Kernels {
     pub fn load(gpu: &Gpu) -> Result<Self> {
         let module = gpu.load(&kernels::STREAM)?;
+        let (eager, direct) = (gpu.load(&kernels::EAGER)?, gpu.load(&kernels::DIRECT)?);
         Ok(Self {
             transfer: module.function("oxshmem_transfer")?,
             store: module.function("oxshmem_store")?,
@@ -32,11 +54,12 @@ impl Kernels {
             quiet: module.function("oxshmem_quiet")?,
             sync: module.function("oxshmem_sync")?,
             gather: module.function("oxshmem_gather")?,
-            gather_copies: module.function("oxshmem_gather_copies")?,
             gather_varying: module.function("oxshmem_gather_varying")?,
             gather_strided: module.function("oxshmem_gather_strided")?,
             reduce: module.function("oxshmem_reduce")?,
-            reduce_slice: module.function("oxshmem_reduce_slice")?,
+            eager: Variants::load(&eager, "oxshmem_eager")?,
+            direct_gather: direct.function("oxshmem_direct_gather")?,
+            direct_fold: Variants::load(&direct, "oxshmem_direct_fold")?,
         })
     }
 }

@@ -31,6 +31,8 @@ pub struct RawGpu {
     pub(crate) destroyed_teams: Mutex<VecDeque<Addr>>,
     /// How many PEs of the node use this GPU.
     pub users: usize,
+    /// The multiprocessors that this PE can fill and leave those PEs theirs.
+    pub(crate) own_multiprocessors: usize,
     /// The proxy's service to this GPU's kernels.
     pub service: Service,
     /// The device, in CUDA or HIP.

@@ -1,9 +1,11 @@
 //! A team as kernels see it, and the layout of its scratch memory in the GPU heap.
 //!
-//! The scratch holds, in order: the count of rounds, a copy of the handle, two sets of cells, a
-//! staging area for longer messages, the list of members, and the plan from [`levels`]. A cell is
-//! 16 bytes that carry one word from one member to another, along with the flag that shows its
-//! arrival. Rounds alternate between the two sets.
+//! The scratch holds, in order: the count of rounds, a copy of the handle, two sets of cells, the
+//! eager buffer of a mapped team, a staging area for longer messages, the list of members, and the
+//! plan from [`levels`]. A cell is 16 bytes that carry one word from one member to another, along
+//! with the flag that shows its arrival. Rounds alternate between the two sets.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::Result;
@@ -36,22 +38,28 @@ const CELL_BYTES: usize = 16;
 /// The cells in each set, and the least and the most that one member gets of them.
 const CELLS: usize = 2048;
 const MIN_CELLS: usize = 2;
-pub(crate) const MAX_CELLS: usize = 512;
+const MAX_CELLS: usize = 512;
 /// The most cells for one member if the team spans nodes. The proxy delivers each cell separately,
 /// so beyond this a copy is faster.
 const MAX_PROXIED_CELLS: usize = 64;
 const STAGING_BYTES: usize = 512 << 10;
 const MAPPED_STAGING_BYTES: usize = 64 << 10;
+/// As `most_members` in `node.hpp`.
+const MAX_MAPPED_MEMBERS: usize = 128;
+const EAGER_AT: usize = CELLS_AT + 2 * CELL_BYTES * CELLS;
+/// What a long eager buffer adds to the scratch.
+const LONG_EAGER_BYTES: usize = 8 << 20;
 /// A member's piece of the staging area is a multiple of this.
 const PIECE_UNIT: usize = 16;
 
 /// Where the parts of a team's scratch memory start, and its whole size.
 #[derive(Clone, Copy)]
 pub(crate) struct ScratchLayout {
-    staging: usize,
     members: usize,
     plan: usize,
     pub bytes: usize,
+    /// Whether every PE of the job maps the GPU heaps of its whole node.
+    pub nodes_are_mapped: bool,
 }
 
 impl ScratchLayout {
@@ -62,7 +70,15 @@ impl ScratchLayout {
         let staging_bytes = if mapped { MAPPED_STAGING_BYTES } else { STAGING_BYTES };
         let members = staging + staging_bytes.max(PIECE_UNIT * pes);
         let plan = members + size_of::<i32>() * pes;
-        Self { staging, members, plan, bytes: plan + size_of::<u32>() * levels::most_words(pes) }
+        let bytes = plan + size_of::<u32>() * levels::most_words(pes);
+        Self { members, plan, bytes, nodes_are_mapped: mapped }
+    }
+
+    /// The same with a long eager buffer, if a team can use one.
+    pub fn lengthened(self) -> Self {
+        let more = if self.nodes_are_mapped { LONG_EAGER_BYTES } else { 0 };
+        let [members, plan, bytes] = [self.members, self.plan, self.bytes].map(|at| at + more);
+        Self { members, plan, bytes, ..self }
     }
 
     /// How far apart the scratch of two teams lies in a pool.
@@ -77,6 +93,21 @@ impl TeamHandle {
         self.size as usize
     }
 
+    /// Whether its members are on one node and all map each other's GPU heaps. Its collectives on a
+    /// stream then take any memory that kernels can reach. All members get the same answer.
+    #[doc(hidden)]
+    pub fn is_mapped(&self) -> bool {
+        self.pes() <= MAX_MAPPED_MEMBERS && !self.eager_buffer().is_empty()
+    }
+
+    pub(crate) fn eager_buffer(&self) -> Range<usize> {
+        self.rounds + EAGER_AT..self.staging
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.rounds == other.rounds
+    }
+
     /// Fills in the zeroed scratch at `base`, for this PE as one of `members`.
     pub(crate) fn initialize(
         placement: &Placement,
@@ -84,15 +115,20 @@ impl TeamHandle {
         (base, layout): (usize, ScratchLayout),
         members: &[i32],
     ) -> Result<Self> {
-        let (ScratchLayout { staging, members: list, plan, .. }, size) = (layout, members.len());
+        let (ScratchLayout { members: list, plan, .. }, size) = (layout, members.len());
         let stride = members.get(1).map_or(0, |second| second - members[0]);
         let even = members.windows(2).all(|pair| pair[1] - pair[0] == stride);
         let rank = members.iter().position(|pe| *pe as usize == placement.me);
         let rank = rank.expect("a PE is in each team that it holds");
         let nodes = Vec::from_iter(members.iter().map(|pe| placement.leaders[*pe as usize]));
         let steps = levels::plan(&nodes, rank);
-        let most_cells =
-            if nodes.iter().all(|node| *node == nodes[0]) { MAX_CELLS } else { MAX_PROXIED_CELLS };
+        let on_one_node = nodes.iter().all(|node| *node == nodes[0]);
+        let most_cells = if on_one_node { MAX_CELLS } else { MAX_PROXIED_CELLS };
+        let staging = if on_one_node && layout.nodes_are_mapped && size <= MAX_MAPPED_MEMBERS {
+            list - ((list - EAGER_AT) / 2).min(STAGING_BYTES)
+        } else {
+            CELLS_AT + 2 * CELL_BYTES * CELLS.max(MIN_CELLS * size)
+        };
         let handle = Self {
             rounds: base,
             cells: base + CELLS_AT,

@@ -7,5 +7,6 @@ mod transfers;
 mod uneven;
 mod waits;
 
+pub use collectives::Operand;
 pub use graph::Graph;
 pub use transfers::OnGpu;

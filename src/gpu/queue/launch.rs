@@ -41,6 +41,11 @@ impl<'a> Queue<'a> {
         &self.gpu.kernels
     }
 
+    /// The user's limit on the blocks of a collective.
+    pub(super) fn most_blocks(self) -> usize {
+        self.rt.settings.gpu_collective_blocks.unwrap_or(usize::MAX)
+    }
+
     /// A grid with a thread for every `each` bytes, of at most 32 blocks for each multiprocessor.
     pub(super) fn spread(self, bytes: usize, each: usize) -> Grid {
         const THREADS: u32 = 256;

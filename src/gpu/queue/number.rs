@@ -1,4 +1,4 @@
-//! The types and operations that the kernels of `stream.hip` choose among at run time.
+//! The types and operations that the library's kernels choose among at run time.
 
 use std::any::TypeId;
 
@@ -9,7 +9,7 @@ use crate::collectives::{Number, Op};
 
 macro_rules! number_types {
     ($($name:ident: $type:ty $(| $same:ty)?,)+) => {
-        /// As `Element` in `stream.hip`.
+        /// As `Element` in `combine.hpp`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u8)]
         #[allow(missing_docs, reason = "the names say it")]
@@ -45,24 +45,44 @@ number_types! {
     F16: f16, Bf16: bf16, F32: f32, F64: f64,
 }
 
-/// As `RuntimeOp` in `stream.hip`: a word of the operation's identities, the type and the operation.
+/// As `RuntimeOp` in `combine.hpp`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Combining(u64, NumberType, u8);
+pub struct Combining {
+    /// A word of the operation's identities.
+    identities: u64,
+    number: NumberType,
+    /// An [`Op`], with `Sum` for a `WideSum`.
+    op: u8,
+    wide: bool,
+}
 
 impl Combining {
     pub(crate) fn of<T: Number>(op: Op) -> Result<Self> {
-        if op == Op::WideSum {
-            return Err(error!(
-                InvalidArgument,
-                "streams have no WideSum: use Sum, or the team's call on the host"
-            ));
-        }
         let Some(identity) = T::identity(op) else {
             return Err(error!(InvalidArgument, "{} has no {op:?}", std::any::type_name::<T>()));
         };
         let identity = bytemuck::bytes_of(&identity);
         let word = std::array::from_fn(|byte| identity[byte % identity.len()]);
-        Ok(Self(u64::from_ne_bytes(word), NumberType::of::<T>(), op as u8))
+        let (number, wide) = (NumberType::of::<T>(), op == Op::WideSum);
+        let op = if wide { Op::Sum } else { op } as u8;
+        Ok(Self { identities: u64::from_ne_bytes(word), number, op, wide })
+    }
+
+    /// Whether it is a [`WideSum`](Op::WideSum).
+    pub fn is_wide(self) -> bool {
+        self.wide
+    }
+
+    /// What tells it from other operations on the same type.
+    pub(super) fn operation(self) -> (u8, bool) {
+        (self.op, self.wide)
+    }
+
+    /// Whether `Partial` in `combine.hpp` has it inline.
+    pub(super) fn is_common(self) -> bool {
+        use NumberType::{Bf16, F16, F32};
+        self.op == Op::Or as u8
+            || self.op == Op::Sum as u8 && matches!(self.number, F16 | Bf16 | F32)
     }
 }

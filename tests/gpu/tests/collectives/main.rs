@@ -6,6 +6,7 @@ mod misuse;
 mod model;
 mod on_streams;
 mod teams;
+mod within_a_node;
 
 use std::time::Duration;
 

@@ -17,6 +17,7 @@ gpu_tests! {
     wrong_arguments_end_the_job_with_their_cause,
     an_overlap_that_is_not_in_place_ends_the_job,
     members_in_different_calls_are_shown,
+    a_stream_s_members_compare_sizes_and_kinds_of_memory,
     checked_mode_shows_arguments_that_differ,
     checked_mode_tells_number_types_apart,
     checked_mode_knows_a_team_that_was_dropped,
@@ -113,6 +114,20 @@ fn members_in_different_calls_are_shown(card: Card) {
             false => stream.reduce(&gpu.world_team(), Op::Sum, data, data),
         });
     }
+}
+
+fn a_stream_s_members_compare_sizes_and_kinds_of_memory(card: Card) {
+    let (two, words) = (|| prepared(card, Launch::mapped(2)), ["reduce in", "gave another size"]);
+    refused(two(), &words, |gpu, stream, me, data| {
+        stream.reduce(&gpu.world_team(), Op::Sum, data.view(..=4 * me), data.view(..=4 * me))
+    });
+    refused(two(), &words, |gpu, stream, me, _| {
+        let (symmetric, own) = (gpu.alloc::<u64>(1 << 20)?, gpu.buffer::<u64>(1 << 20)?);
+        match me {
+            0 => stream.reduce(&gpu.world_team(), Op::Sum, &symmetric, &symmetric),
+            _ => stream.reduce(&gpu.world_team(), Op::Sum, &own, &own),
+        }
+    });
 }
 
 fn checked_mode_knows_a_team_that_was_dropped(card: Card) {

@@ -1,0 +1,65 @@
+"""PyTorch's one-shot and two-shot sums of `bf16` in its symmetric memory, in microseconds a call.
+
+A sample is a graph of calls, and a figure is the slowest rank's median. Neither copies its input.
+
+oxshmem mps torchrun --standalone --nproc-per-node 2 all_reduce.py
+"""
+
+import os
+import statistics
+from collections.abc import Callable
+
+os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
+os.environ["TORCH_SYMM_MEM_DISABLE_MULTICAST"] = "1"
+
+import torch
+import torch.distributed as dist
+import torch.distributed._symmetric_memory as symm_mem
+
+CALLS, SAMPLES, SIZES = 20, 9, [1 << power for power in range(10, 27)]
+
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+dist.init_process_group("gloo")
+group, rank, ranks = dist.group.WORLD.group_name, dist.get_rank(), dist.get_world_size()
+symmetric = symm_mem.empty(SIZES[-1] // 2, dtype=torch.bfloat16, device="cuda")
+symm_mem.rendezvous(symmetric, group)
+out = torch.empty(SIZES[-1] // 2, dtype=torch.bfloat16, device="cuda")
+
+
+def one_shot(x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.symm_mem.one_shot_all_reduce_out(x, "sum", group, out[: len(x)])
+
+
+def two_shot(x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.symm_mem.two_shot_all_reduce_(x, "sum", group)
+
+
+def microseconds(call: Callable[[torch.Tensor], torch.Tensor], size: int) -> float:
+    x = symmetric[: size // 2].fill_(rank)
+    assert (call(x) == ranks * (ranks - 1) // 2).all()
+    graph, times = torch.cuda.CUDAGraph(), []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        for _ in range(CALLS):
+            call(x)
+        graph.capture_end()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for _ in range(SAMPLES):
+        # The first replay brings the ranks into step.
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / CALLS)
+    slowest = torch.tensor(statistics.median(times))
+    dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    return slowest.item()
+
+
+for size in SIZES:
+    for name, call in [("one-shot", one_shot), ("two-shot", two_shot)]:
+        time = microseconds(call, size)
+        if rank == 0:
+            print(f"{name} {size}\t{time:.3f}", flush=True)
+dist.destroy_process_group()
