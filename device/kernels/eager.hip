@@ -213,7 +213,7 @@ OXSHMEM_INLINE void compare_calls(const Context &ctx, const Team &team, const Ea
   round.for_others([&](u32 member) { round.send(member, 0, job.signature); });
   round.for_others([&](u32 member) {
     if (round.receive(member, 0) != job.signature)
-      port::outlined(refuse)(ctx.state_, ctx.ring_, job.call, Refusal::OtherArguments, 0, 0, team.world_pe(member));
+      refuse(ctx.state_, ctx.ring_, job.call, Refusal::OtherArguments, 0, 0, team.world_pe(member));
   });
   round.end();
 }

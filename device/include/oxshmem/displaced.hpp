@@ -28,7 +28,7 @@ OXSHMEM_INLINE void put_parts(const Context &ctx, const Team &team, T *dest, Roo
     Part to = member == u32(team.rank_) ? room(member) : Part{round.receive(member, 0), round.receive(member, 1)};
     Part from = given(member);
     if (from.count > to.count)
-      port::outlined(refuse)(ctx.state_, ctx.ring_, Call::Alltoall, Refusal::ShortDest, from.count, to.count, 0);
+      refuse(ctx.state_, ctx.ring_, Call::Alltoall, Refusal::ShortDest, from.count, to.count, 0);
     put_nbi(ctx, dest + to.start, source + from.start, from.count, team.world_pe(member), scope);
   }
   round.end();

@@ -11,7 +11,7 @@ namespace oxshmem {
 namespace detail {
 
 OXSHMEM_INLINE void refuse_overlap(const Context &ctx, Call call, const void *dest, const void *source) {
-  port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::Overlap, u64(dest) - u64(source), 0, 0);
+  refuse(ctx.state_, ctx.ring_, call, Refusal::Overlap, u64(dest) - u64(source), 0, 0);
 }
 
 // Copies to this PE's host heap, by way of the team's staging area unless `from` is mapped.
@@ -104,9 +104,10 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   };
   bool flat = Direct || !job.by_levels(team);
   if constexpr (!Direct)
-    if (!flat)
-      forward_cells(round, team, cells, [&](u32 member) { return job.gives(member); },
-             [&](u32 cell) { return word_for(me, cell); }, scope);
+    if (!flat) {
+      const char *own = static_cast<const char *>(job.source) + job.read_at(me, me);
+      port::outlined(forward_cells<Scope>)({round.saved(), own, bytes, job.call == Call::Broadcast ? job.root : -1}, scope);
+    }
   each([&](u32 member, u32 cell) {
     u64 word = flat || member == me ? word_for(member, cell) : 0;
     if (member == me)
@@ -141,7 +142,7 @@ OXSHMEM_INLINE void gather_copies(const Context &ctx, const Team &team, Gather j
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather_by_levels(const Context &ctx, const Team &team, const Round<Scope> &round, Gather job,
                                      Copies dests, Copies sources, Scope scope) {
-  run_steps(round, team, publishes(team, scope), scope, [&](Step step) {
+  run_steps(round.saved(), publishes(team, scope), scope, [&](Step step) {
     OXSHMEM_NO_UNROLL
     for (u32 i = step.first_new(); i < step.end_new(); ++i) {
       u32 member = team.levels_[i], holder = step.sender_of(member);
@@ -180,7 +181,7 @@ OXSHMEM_INLINE void gather_direct(const Context &ctx, const Team &team, Gather j
 template <size_t Align, class Scope>
 OXSHMEM_INLINE void gather(const Context &ctx, const Team &team, Gather job, Scope scope) {
   if (job.call == Call::Broadcast && u32(job.root) >= u32(team.size_) && team.size_ > 0)
-    port::outlined(refuse)(ctx.state_, ctx.ring_, job.call, Refusal::Root, job.root, team.size_, 0);
+    refuse(ctx.state_, ctx.ring_, job.call, Refusal::Root, job.root, team.size_, 0);
   bool overwrites = job.overwrites_source(team);
   if (__builtin_expect(job.is_direct(ctx, team) && !overwrites, 1)) return gather_direct<Align>(ctx, team, job, scope);
   bool reports = scope.rank() == 0;
@@ -235,7 +236,7 @@ OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varyi
   for (u32 member = 0; member < size; ++member) {
     its = job.counts ? Pair{its.low + its.high, job.counts[member]} : Pair{0, job.count};
     if (its.high > job.count - its.low)
-      port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::ShortSource, its.low + its.high, job.count, 0);
+      refuse(ctx.state_, ctx.ring_, call, Refusal::ShortSource, its.low + its.high, job.count, 0);
     if (member == me)
       own = {job.counts ? its.low : source_at, its.high};
     else if (member % scope.size() == scope.rank())
@@ -244,7 +245,7 @@ OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varyi
   size_t given = times(its.low + its.high, job.element);
   auto keep_received_from = [&](const void *at, size_t bytes) {
     if (job.received && bytes && overlap(job.received, size * sizeof(size_t), at, bytes))
-      port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::ReceivedOverlap, 0, 0, 0);
+      refuse(ctx.state_, ctx.ring_, call, Refusal::ReceivedOverlap, 0, 0, 0);
   };
   keep_received_from(job.source, given);
   round.for_others([&](u32 member) { round.receive(member, 0), round.receive(member, 1); });
@@ -257,7 +258,7 @@ OXSHMEM_INLINE size_t gather_varying(const Context &ctx, const Team &team, Varyi
     size_t start = member == me ? own.low : round.receive(member, 0);
     size_t count = member == me ? own.high : round.receive(member, 1), bytes = times(count, job.element);
     if (count > job.room - total)
-      port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::ShortDest, total + count, job.room, 0);
+      refuse(ctx.state_, ctx.ring_, call, Refusal::ShortDest, total + count, job.room, 0);
     int pe = team.world_pe(member);
     Copies to(ctx, call, static_cast<char *>(job.dest) + total * job.element, bytes, scope.rank() == 0);
     bool in_place = job.counts ? size == 1 && !source_at : start == total * job.element;

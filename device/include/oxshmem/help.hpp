@@ -32,6 +32,13 @@ struct OwnRange {
   u64 lock;
 };
 
+// Waits for the pieces that helpers hold, and unlocks.
+OXSHMEM_OUTLINE void await_helpers(State *state, u64 lock) {
+  port::keep_on_stack(lock);
+  await_proxy(state, [&] { return port::load_acquire(&state->shared_copy.done.word) == lock / 2; });
+  port::store_release(&state->shared_copy.lock.word, lock);
+}
+
 // Claims the block's next range, in one thread. If that is empty, the whole copy is complete.
 OXSHMEM_OUTLINE void next_range(State *state, OwnRange *range) {
   SharedCopy *shared = &state->shared_copy;
@@ -56,20 +63,16 @@ OXSHMEM_OUTLINE void next_range(State *state, OwnRange *range) {
   if (holds && !helpers && first >= startup_pieces) port::store(&state->pinned->help_wanted.word, port::nanoseconds());
   range->bytes = (last - first) * piece_bytes + range->at % piece_bytes;
   range->at = first * piece_bytes, range->lock = lock;
-  if (last || !holds) return;
-  await_proxy(state, [&] { return port::load_acquire(&shared->done.word) == lock / 2; });
-  port::store_release(&shared->lock.word, lock);
+  if (!last && holds) port::outlined(await_helpers)(state, lock);
 }
 
-// Only the first thread calls out of line, since a call saves registers in each thread that makes it.
 OXSHMEM_INLINE void copy_with_help(State *state, char *to, const char *from, size_t bytes) {
   __shared__ OwnRange range;
   Block block;
   if (block.rank() == 0) range = {to, from, bytes, 0, locked};
   OXSHMEM_NO_UNROLL
   while (in_leader(block, [&] { port::outlined(next_range)(state, &range); }), range.bytes)
-    copy_vectors<4, tile_lanes>(port::global(range.to + range.at), port::global(range.from + range.at), range.bytes,
-                                block.rank(), block.size());
+    port::outlined(copy_long)(range.to + range.at, range.from + range.at, range.bytes, block.rank(), block.size());
   block.sync();
 }
 

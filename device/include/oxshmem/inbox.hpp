@@ -63,19 +63,27 @@ template <class W> OXSHMEM_INLINE W apply_posted(Amo op, W *at, W operand, W com
 constexpr u64 inbox_held = 1;   // someone is draining, or looking for entries
 constexpr u64 inbox_wanted = 2; // the drain kernel, which is faster than a waiter, is next
 
-OXSHMEM_INLINE void execute_entry(Pinned *pinned, u32 slot, Pair entry) {
+struct InboxEntry {
+  u64 low, high;
+  Pinned *pinned;
+  u32 slot;
+};
+
+OXSHMEM_INLINE void execute_entry(const InboxEntry &entry) {
   u64 address = entry.low << 16 >> 16, operand = entry.high, old = 0;
   u32 how = entry.low >> 48;
   Amo op = Amo(how & 15);
-  u64 comparand = op == Amo::CompareSwap ? port::load(&pinned->comparands[slot]) : 0;
+  u64 comparand = op == Amo::CompareSwap ? port::load(&entry.pinned->comparands[entry.slot]) : 0;
   switch (how >> 4 & 3) {
   case 0: port::store(reinterpret_cast<u8 *>(address), u8(operand)); break;
   case 1: port::store(reinterpret_cast<u16 *>(address), u16(operand)); break;
   case 2: old = apply_posted<u32>(op, reinterpret_cast<u32 *>(address), operand, comparand); break;
   default: old = apply_posted<u64>(op, reinterpret_cast<u64 *>(address), operand, comparand);
   }
-  if (how & 64) port::store(&pinned->fetched[slot], old);
+  if (how & 64) port::store(&entry.pinned->fetched[entry.slot], old);
 }
+
+OXSHMEM_OUTLINE void execute_for_waiter(const InboxEntry &entry) { execute_entry(entry); }
 
 // How many entries the proxy has posted. It copies the job's failure flag to device memory, so that only the
 // holder of the inbox reads host memory. It reads the `next` slot at the same time, which saves a lone entry
@@ -98,12 +106,18 @@ OXSHMEM_INLINE void execute(Pinned *pinned, u32 from, u32 count, bool fenced, Pa
   // entry.
   u32 rank = scope.rank(), slot = (from + rank) % inbox_slots;
   if (rank < count && !(entry.low && entry.high)) entry = port::load_pair(&pinned->inbox[slot]);
-  u32 mine = entry.low >> 55;
+  InboxEntry own{entry.low, entry.high, pinned, slot};
+  if constexpr (is_wave<Scope>) port::keep_on_stack(own);
+  u32 mine = own.low >> 55, own_phase = rank < count ? mine >> 1 : ~0u;
   u32 first = value_from(scope, rank == 0, mine), last = value_from(scope, rank == count - 1, mine);
   if (first & 1 && !fenced) in_leader(scope, [] { port::fence(); });
   OXSHMEM_NO_UNROLL
   for (u8 phase = first >> 1;; ++phase) {
-    if (rank < count && mine >> 1 == phase) execute_entry(pinned, slot, entry);
+    if constexpr (is_wave<Scope>) {
+      if (phase == own_phase) port::outlined(execute_for_waiter)(own);
+    } else if (phase == own_phase) {
+      execute_entry(own);
+    }
     if (phase == last >> 1) break;
     in_leader(scope, [] { port::fence(); });
   }

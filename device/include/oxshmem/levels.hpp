@@ -25,17 +25,28 @@ struct Step {
   OXSHMEM_INLINE u32 sender_of(u32 member) const { return receives() == 1 ? *from() : member; }
 };
 
-// In each step, runs `give(step)`, which sends this PE's first cell at least; waits for the first cell of
-// each member in `from`; and runs `take(step)`. A thread that `orders` has released already.
-template <class Scope, class Give, class Take>
-OXSHMEM_INLINE void run_steps(const Round<Scope> &round, const Team &team, bool orders, Scope scope, Give give,
-                              Take take) {
-  Step step{team.levels_ + team.size_ + 1};
+OXSHMEM_OUTLINE void send_flags(const SavedRound &round, Step step, u32 rank, u32 size) {
   OXSHMEM_NO_UNROLL
-  for (u32 left = team.levels_[team.size_]; left; --left, step = step.next()) {
+  for (u32 i = rank; i < step.sends(); i += size) round.send(step.to()[i], 0, 0);
+}
+
+// Waits for the first cell of each member in `from`.
+OXSHMEM_OUTLINE void await_senders(const SavedRound &round, Step step, u32 rank, u32 size) {
+  OXSHMEM_NO_UNROLL
+  for (u32 i = rank; i < step.receives(); i += size) round.receive(step.from()[i], 0);
+}
+
+// In each step, runs `give(step)`, which sends this PE's first cell at least; waits for the senders; and runs
+// `take(step)`. A thread that `orders` has released already.
+template <class Scope, class Give, class Take>
+OXSHMEM_INLINE void run_steps(const SavedRound &round, bool orders, Scope scope, Give give, Take take) {
+  Step step{round.team.levels_ + round.team.size_ + 1};
+  u32 left = step.words[-1];
+  port::keep_on_stack(step), port::keep_on_stack(left);
+  OXSHMEM_NO_UNROLL
+  for (; left; --left, step = step.next()) {
     give(step);
-    OXSHMEM_NO_UNROLL
-    for (u32 i = scope.rank(); i < step.receives(); i += scope.size()) round.receive(step.from()[i], 0);
+    port::outlined(await_senders)(round, step, scope.rank(), scope.size());
     if (orders) port::acquire();
     scope.sync();
     take(step);
@@ -45,37 +56,54 @@ OXSHMEM_INLINE void run_steps(const Round<Scope> &round, const Team &team, bool 
 
 // The same with cells that are only flags.
 template <class Scope, class Take>
-OXSHMEM_INLINE void run_steps(const Round<Scope> &round, const Team &team, bool orders, Scope scope, Take take) {
-  auto flags = [&](Step step) {
-    OXSHMEM_NO_UNROLL
-    for (u32 i = scope.rank(); i < step.sends(); i += scope.size()) round.send(step.to()[i], 0, 0);
-  };
-  run_steps(round, team, orders, scope, flags, take);
+OXSHMEM_INLINE void run_steps(const SavedRound &round, bool orders, Scope scope, Take take) {
+  run_steps(round, orders, scope, [&](Step step) { port::outlined(send_flags)(round, step, scope.rank(), scope.size()); }, take);
 }
 
-// Brings every member the first `cells` cells of each member that `gives`, as if that had sent them
-// itself. This PE's are `own(cell)`.
-template <class Scope, class Gives, class Own>
-OXSHMEM_INLINE void forward_cells(const Round<Scope> &round, const Team &team, u32 cells, Gives gives, Own own,
-                                  Scope scope) {
-  auto each = [&](u32 first, u32 end, auto f) {
-    OXSHMEM_NO_UNROLL
-    for (u32 i = first * cells + scope.rank(); i < end * cells; i += scope.size()) {
-      u32 origin = team.levels_[i / cells];
-      if (i == 0 || gives(origin)) f(origin, i % cells);
-    }
-  };
+// The `bytes` that each member gives in its first cells, or only `root` if that is not negative. This PE's lie at `own`.
+struct Forwarding {
+  SavedRound round;
+  const char *own;
+  u32 bytes;
+  int root;
+
+  OXSHMEM_INLINE u32 cells() const { return bytes ? (bytes + 7) / 8 : 1; }
+  OXSHMEM_INLINE bool gives(u32 member) const { return root < 0 || member == u32(root); }
+};
+
+// Sends a cell of `origin` to the `count` members at `to`.
+OXSHMEM_OUTLINE void pass_cell(const SavedRound &round, u32 origin, u32 cell, u64 word, const u32 *to, u32 count) {
+  port::keep_on_stack(word);
+  OXSHMEM_NO_UNROLL
+  for (; count; --count, ++to)
+    if (*to != origin) round.send_as(origin, *to, cell, word);
+}
+
+// Waits for the cells of the members from `first` up to `end` in this PE's list, and passes each on.
+OXSHMEM_OUTLINE void pass_cells(const Forwarding &job, u32 first, u32 end, const u32 *to, u32 count, u32 rank, u32 size) {
+  struct { const u32 *to; u32 count, at, end, step; } kept{to, count, first * job.cells() + rank, end * job.cells(), size};
+  port::keep_on_stack(kept);
+  OXSHMEM_NO_UNROLL
+  for (; kept.at < kept.end; kept.at += kept.step) {
+    u32 origin = job.round.team.levels_[kept.at / job.cells()], cell = kept.at % job.cells();
+    if (kept.at != 0 && !job.gives(origin)) continue;
+    u64 word = 0;
+    if (origin != u32(job.round.team.rank_))
+      word = job.round.receive(origin, cell);
+    else if (job.gives(origin))
+      word = read_word<1>(job.own + cell * 8, job.bytes - cell * 8);
+    if (kept.count) port::outlined(pass_cell)(job.round, origin, cell, word, kept.to, kept.count);
+  }
+}
+
+// Brings every member those cells, as if each giver had sent them itself.
+template <class Scope> OXSHMEM_OUTLINE void forward_cells(const Forwarding &job, Scope scope) {
   auto give = [&](Step step) {
-    each(0, step.forwarded(), [&](u32 origin, u32 cell) {
-      u64 word = origin == u32(team.rank_) ? own(cell) : round.receive(origin, cell);
-      OXSHMEM_NO_UNROLL
-      for (u32 i = 0; i < step.sends(); ++i)
-        if (step.to()[i] != origin) round.send_as(origin, step.to()[i], cell, word);
-    });
+    port::outlined(pass_cells)(job, 0, step.forwarded(), step.to(), step.sends(), scope.rank(), scope.size());
   };
   // All that is to be passed on arrives first, so that no lane waits for a cell while another sends.
-  run_steps(round, team, false, scope, give, [&](Step step) {
-    each(step.first_new(), step.end_new(), [&](u32 origin, u32 cell) { round.receive(origin, cell); });
+  run_steps(job.round, false, scope, give, [&](Step step) {
+    port::outlined(pass_cells)(job, step.first_new(), step.end_new(), nullptr, 0, scope.rank(), scope.size());
     scope.sync();
   });
 }

@@ -9,24 +9,23 @@ namespace oxshmem::detail {
 
 // Sends a command that has no reply.
 OXSHMEM_INLINE void post(State *state, u32 ring, Route route, u32 pe, Command command) {
+  bool blocking = route.is_blocking();
   port::outlined(send)(state, ring, command);
-  if (route.is_blocking()) port::outlined(request)(state, ring, {Kind::Quiet, 0, pe});
+  if (blocking) port::outlined(request)(state, ring, {Kind::Quiet, 0, pe});
 }
 
-// Stores a word or a `Pair`; through the proxy, any number of bytes up to 16.
-OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, SlowWord word, u32 pe, u64 low, u64 high) {
+OXSHMEM_OUTLINE void offload_store(State *state, u32 ring, SlowWord word, u32 pe, u64 value) {
   Route to = word.route(state, ring, pe);
-  if (!to.mapped()) return post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, word.bytes(), low, high});
+  if (!to.mapped()) return post(state, ring, to, pe, {Kind::PutInline, to.address(), pe, word.bytes(), value});
   switch (word.bytes()) {
-  case 1: return port::store(to.pointer<u8>(), u8(low));
-  case 2: return port::store(to.pointer<u16>(), u16(low));
-  case 4: return port::store(to.pointer<u32>(), u32(low));
-  case 8: return port::store(to.pointer<u64>(), low);
-  default: return port::store_pair(to.pointer<Pair>(), {low, high});
+  case 1: return port::store(to.pointer<u8>(), u8(value));
+  case 2: return port::store(to.pointer<u16>(), u16(value));
+  case 4: return port::store(to.pointer<u32>(), u32(value));
+  default: return port::store(to.pointer<u64>(), value);
   }
 }
 
-// Loads a word; through the proxy, any number of bytes up to 8. Later reads are ordered after it.
+// Later reads are ordered after it.
 OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, SlowWord word, u32 pe) {
   Route from = word.route(state, ring, pe);
   if (!from.mapped()) return port::outlined(request)(state, ring, {Kind::GetInline, from.address(), pe, word.bytes()});
@@ -41,11 +40,9 @@ OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, SlowWord word, u32 pe) 
 // Added to an atomic's number: its word has 8 bytes; its old value is wanted; it follows a fence.
 constexpr u32 amo_wide = 16, amo_fetches = 256, amo_fenced = 512;
 
-OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, SlowWord word, u32 pe, u64 operand, u64 comparand) {
-  Route at = word.route(state, ring, pe);
+OXSHMEM_OUTLINE u64 routed_atomic(State *state, u32 ring, SlowWord word, u32 pe, u64 operand, u64 comparand) {
+  Route at = Route::of(word.pointer());
   Amo op = Amo(u8(word.how()));
-  if (at.mapped() && op != Amo::Fetch && op != Amo::Set && lacks_atomics(state, pe))
-    at = Route::of(find(state, word.pointer(), word.bytes()) | Route::proxied | Route::blocking);
   if (at.mapped() && word.bytes() == 4) return apply<u32>(op, at.pointer<u32>(), operand, comparand);
   if (at.mapped()) return apply<u64>(op, at.pointer<u64>(), operand, comparand);
   Command command{Kind::Atomic, at.address(), pe, u32(op) | (word.bytes() == 8 ? amo_wide : 0), operand, comparand};
@@ -55,15 +52,27 @@ OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, SlowWord word, u32 pe
   return 0;
 }
 
-// The waves among which a transfer is divided, as one of them sees it.
+OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, SlowWord word, u32 pe, u64 operand, u64 comparand) {
+  struct { State *state; u64 operand, comparand; SlowWord word; u32 ring, pe; } kept{state, operand, comparand, word, ring, pe};
+  port::keep_on_stack(kept);
+  Route at = word.route(state, ring, pe);
+  Amo op = Amo(u8(kept.word.how()));
+  if (at.mapped() && op != Amo::Fetch && op != Amo::Set && lacks_atomics(kept.state, kept.pe))
+    at = Route::of(find(kept.state, kept.word.pointer(), kept.word.bytes()) | Route::proxied | Route::blocking);
+  word = SlowWord(at, kept.word.bytes()).with(kept.word.how());
+  return port::outlined(routed_atomic)(kept.state, kept.ring, word, kept.pe, kept.operand, kept.comparand);
+}
+
+// The waves among which a transfer is divided, as one of them sees it. The transfer's flags travel with it, which
+// keeps a call's arguments in registers.
 struct WaveGroup {
   port::Mask lanes;
-  u16 wave, waves;
+  u32 how : 8, wave : 8, waves : 16;
 
-  OXSHMEM_INLINE WaveGroup(Thread) : lanes(port::Mask(1) << port::lane()), wave(0), waves(1) {}
-  OXSHMEM_INLINE WaveGroup(Wave scope) : lanes(scope.lanes()), wave(0), waves(1) {}
-  OXSHMEM_INLINE WaveGroup(Block scope)
-      : lanes(Wave{}.lanes()), wave(scope.rank() / wave_size),
+  OXSHMEM_INLINE WaveGroup(Thread scope, u32 how) : WaveGroup(first_wave(scope), how) {}
+  OXSHMEM_INLINE WaveGroup(Wave scope, u32 how) : lanes(scope.lanes()), how(how), wave(0), waves(1) {}
+  OXSHMEM_INLINE WaveGroup(Block scope, u32 how)
+      : lanes(Wave{}.lanes()), how(how), wave(scope.rank() / wave_size),
         waves((scope.size() + wave_size - 1) / wave_size) {}
 };
 
@@ -89,81 +98,111 @@ OXSHMEM_INLINE void copy_out_of_line(char *to, const char *from, u32 bytes, Wave
     port::outlined(copy_long)(to, from, bytes, lanes.rank(), lanes.size());
 }
 
-// Moves one piece through pinned memory, unless no cell is free. The lanes do the copy, so `local` can be
-// any memory.
-template <bool Put>
-OXSHMEM_OUTLINE bool try_stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes, Wave lanes) {
-  u64 use = lanes.once([&] { return port::outlined(claim_staging)(state); });
+constexpr u32 transfer_puts = 1, transfer_blocks = 2;
+
+// What a wave has `left` of a transfer, from its next piece on.
+struct Offloaded {
+  State *state;
+  u64 route;
+  char *local;
+  i64 left;
+  u32 step, ring, pe;
+  Wave lanes;
+  bool puts, blocks;
+  Staging cell;
+
+  OXSHMEM_INLINE Route remote() const { return {route, false}; }
+  OXSHMEM_INLINE void skip(u32 bytes) { route += bytes, local += bytes, left -= bytes; }
+  OXSHMEM_INLINE u32 bytes() const { return least<i64>(left, staging_bytes); }
+  OXSHMEM_INLINE char *staging() const { return reinterpret_cast<char *>(state->pinned->staging[cell.index()]); }
+};
+
+// Moves one piece through pinned memory, unless no cell is free. The lanes do the copy, so `local` can be any memory.
+OXSHMEM_OUTLINE bool try_stage(Offloaded &job) {
+  u64 use = Wave(job.lanes).once([&] { return port::outlined(claim_staging)(job.state); });
   if (use == no_cell) return false;
-  Staging cell{u32(use)};
-  auto staging = [&] { return reinterpret_cast<char *>(state->pinned->staging[cell.index()]); };
-  if (Put) copy_out_of_line(staging(), local, bytes, lanes);
-  in_leader(lanes, [&] {
-    Command command{Put ? Kind::PutStaged : Kind::GetStaged, address, pe, 0, 0, bytes};
-    if (Put) port::release();
-    port::outlined(send)(state, ring, command.with_cell(cell.use));
-    if (!Put) port::outlined(await_reply)(state, &state->pinned->staged[cell.index()], cell.stamp());
+  job.cell = {u32(use)};
+  if (job.puts) copy_out_of_line(job.staging(), job.local, job.bytes(), job.lanes);
+  in_leader(job.lanes, [&] {
+    if (job.puts) port::release();
+    Command command{job.puts ? Kind::PutStaged : Kind::GetStaged, job.remote().address(), job.pe, 0, 0, job.bytes()};
+    port::outlined(send)(job.state, job.ring, command.with_cell(job.cell.use));
+    if (!job.puts) port::outlined(await_reply)(job.state, &job.state->pinned->staged[job.cell.index()], job.cell.stamp());
   });
-  if (!Put) copy_out_of_line(local, staging(), bytes, lanes);
-  in_leader(lanes, [&] {
-    if (!Put) port::release();
-    cell.finish_use(&state->staging);
+  if (!job.puts) copy_out_of_line(job.local, job.staging(), job.bytes(), job.lanes);
+  in_leader(job.lanes, [&] {
+    if (!job.puts) port::release();
+    job.cell.finish_use(&job.state->staging);
   });
   return true;
 }
 
-template <bool Put>
-OXSHMEM_OUTLINE void stage(State *state, u32 ring, u64 address, u32 pe, char *local, u32 bytes, Wave lanes) {
-  retry(state, [&] { return port::outlined(try_stage<Put>)(state, ring, address, pe, local, bytes, lanes); });
+// Moves every piece that starts a multiple of `job.step` bytes on.
+OXSHMEM_OUTLINE void stage(Offloaded &job) {
+  OXSHMEM_NO_UNROLL
+  for (; job.left > 0; job.skip(job.step)) retry(job.state, [&] { return port::outlined(try_stage)(job); });
 }
 
-constexpr u32 transfer_puts = 1, transfer_blocks = 2;
+// At most 16 bytes, and at most 8.
+OXSHMEM_OUTLINE void put_bytes(const Offloaded &job) {
+  u64 low = 0, high = 0;
+  OXSHMEM_NO_UNROLL
+  for (u32 i = 0; i < job.bytes(); ++i) {
+    u64 byte = u64(u8(job.local[i])) << i % 8 * 8;
+    low |= i < 8 ? byte : 0, high |= i < 8 ? 0 : byte;
+  }
+  port::outlined(send)(job.state, job.ring, {Kind::PutInline, job.remote().address(), job.pe, job.bytes(), low, high});
+}
+OXSHMEM_OUTLINE void get_bytes(const Offloaded &job) {
+  u64 value = port::outlined(request)(job.state, job.ring, {Kind::GetInline, job.remote().address(), job.pe, job.bytes()});
+  OXSHMEM_NO_UNROLL
+  for (u32 i = 0; i < job.bytes(); ++i) job.local[i] = char(value >> i * 8);
+}
 
-template <u32 How>
-OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u64 route, u32 pe, char *local,
-                                      size_t bytes, WaveGroup group) {
-  Route remote{route, false};
+// The symmetric address of the local side, if that is in the GPU heap; else `no_address`.
+OXSHMEM_OUTLINE u64 find_local(const Offloaded &job) {
+  u64 own = find(job.state, u64(job.local), job.left);
+  return own != no_address && bases_of(job.state, own) ? own : no_address;
+}
+
+// What has the copy engine move it all, from or to that address.
+OXSHMEM_INLINE Command for_engine(const Offloaded &job, u64 own) {
+  return {job.puts ? Kind::PutHeap : Kind::GetHeap, job.remote().address(), job.pe, 0, own, u64(job.left)};
+}
+OXSHMEM_OUTLINE void start_engine(const Offloaded &job, u64 own) {
+  port::outlined(send)(job.state, job.ring, for_engine(job, own));
+}
+
+OXSHMEM_OUTLINE void offload_transfer(State *state, u32 ring, u64 route, u32 pe, char *local, size_t bytes,
+                                      WaveGroup group) {
   // Above this for each lane, the copy engine is faster than the lanes.
   constexpr size_t lane_bytes = 4096;
-  constexpr bool put = How & transfer_puts, blocks = How & transfer_blocks;
+  bool puts = group.how & transfer_puts, blocks = group.how & transfer_blocks;
   Wave lanes(group.lanes);
+  Offloaded job{state, route, local, i64(bytes), group.waves * staging_bytes, ring, pe, lanes, puts, blocks, {}};
+  port::keep_on_stack(job);
   bool leader = group.wave == 0 && lanes.rank() == 0;
-  if (put && bytes <= 16) {
-    if (!leader) return;
-    u64 low = 0, high = 0;
-    OXSHMEM_NO_UNROLL
-    for (u32 i = 0; i < bytes; ++i) {
-      u64 byte = u64(u8(local[i])) << i % 8 * 8;
-      low |= i < 8 ? byte : 0, high |= i < 8 ? 0 : byte;
-    }
-    return port::outlined(offload_store)(state, ring, {remote, u32(bytes)}, pe, low, high);
-  }
   // A get into the heap can finish without the caller, whatever its size.
   u32 width = group.waves > 1 ? wave_size : lanes.size();
-  bool by_engine = bytes >= lane_bytes * width || (!put && !blocks);
-  u64 own = by_engine ? find(state, u64(local), bytes) : no_address;
-  if (own != no_address && bases_of(state, own)) {
+  bool by_engine = bytes >= lane_bytes * width || (!puts && !blocks);
+  u64 own = by_engine ? port::outlined(find_local)(job) : no_address;
+  if (own != no_address) {
     if (!leader) return;
     port::release();
-    Command command{put ? Kind::PutHeap : Kind::GetHeap, remote.address(), pe, 0, own, bytes};
-    if (blocks && !(put && remote.is_blocking()))
-      port::outlined(request)(state, ring, command);
-    else
-      post(state, ring, remote, pe, command);
-  } else if (!put && bytes <= 8) {
+    if (job.blocks && !(job.puts && job.remote().is_blocking()))
+      return void(port::outlined(request)(job.state, job.ring, for_engine(job, own)));
+    port::outlined(start_engine)(job, own);
+  } else if (job.left <= (job.puts ? 16 : 8)) {
     if (!leader) return;
-    u64 value = port::outlined(offload_load)(state, ring, {remote, u32(bytes)}, pe);
-    OXSHMEM_NO_UNROLL
-    for (u32 i = 0; i < bytes; ++i) local[i] = char(value >> i * 8);
+    if (!job.puts) return port::outlined(get_bytes)(job);
+    port::outlined(put_bytes)(job);
   } else {
-    size_t at = size_t(group.wave) * staging_bytes;
-    if (at >= bytes) return;
-    for (; at < bytes; at += size_t(group.waves) * staging_bytes) {
-      u32 piece = least<size_t>(staging_bytes, bytes - at);
-      port::outlined(stage<put>)(state, ring, remote.address() + at, pe, local + at, piece, lanes);
-    }
-    if (put && remote.is_blocking() && lanes.rank() == 0) port::outlined(request)(state, ring, {Kind::Quiet, 0, pe});
+    job.skip(group.wave * staging_bytes);
+    if (job.left <= 0) return;
+    port::outlined(stage)(job);
+    if (!job.puts || job.lanes.rank() != 0) return;
   }
+  if (job.remote().is_blocking()) port::outlined(request)(job.state, job.ring, {Kind::Quiet, 0, job.pe});
 }
 
 } // namespace oxshmem::detail

@@ -17,7 +17,7 @@ OXSHMEM_OUTLINE void offload_quiet(State *state, u32 ring) {
 }
 
 OXSHMEM_OUTLINE void offload_quiet_pe(State *state, u32 ring, int pe) {
-  if (u32(pe) >= u32(state->pes)) check(state, ring, Call::Quiet, 0, 0, pe);
+  if (u32(pe) >= u32(state->pes)) return port::outlined(check)({state, 0, 0, ring, 1, pe, Call::Quiet});
   if (state->places[pe] < 0 && has_pending(state, ring))
     port::outlined(request)(state, ring, {Kind::Quiet, 0, u32(pe)});
 }
@@ -25,8 +25,11 @@ OXSHMEM_OUTLINE void offload_quiet_pe(State *state, u32 ring, int pe) {
 // Gives a bit for each ring that may hold commands that are not complete.
 OXSHMEM_OUTLINE u32 pending_rings(State *state) {
   u32 rings = 0;
-  OXSHMEM_UNROLL
-  for (u32 ring = 0; ring < ring_count; ++ring) rings |= u32(has_pending(state, ring)) << ring;
+  OXSHMEM_NO_UNROLL
+  for (u32 first = 0; first < ring_count; first += 4) {
+    OXSHMEM_UNROLL
+    for (u32 i = 0; i < 4; ++i) rings |= u32(has_pending(state, first + i)) << (first + i);
+  }
   return rings;
 }
 

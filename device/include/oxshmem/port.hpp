@@ -122,6 +122,10 @@ template <class T> OXSHMEM_INLINE T *global(T *pointer) {
 }
 template <class F> OXSHMEM_INLINE F *outlined(F *function) { return function; }
 OXSHMEM_INLINE u64 compute_now(u64 value) { return value; }
+template <class T> OXSHMEM_INLINE T *opaque(T *pointer) { return pointer; }
+template <class T> OXSHMEM_INLINE void keep_on_stack(T &value) {
+  asm volatile("" ::"v"((const __attribute__((address_space(5))) T *)&value) : "memory");
+}
 
 #define OXSHMEM_SYSTEM __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM
 template <class W> OXSHMEM_INLINE W load(const W *at) { return __hip_atomic_load(at, OXSHMEM_SYSTEM); }
@@ -243,6 +247,12 @@ OXSHMEM_INLINE u64 compute_now(u64 value) {
   asm volatile("" : "+l"(value));
   return value;
 }
+
+// The same pointer, of which the compiler then knows nothing.
+template <class T> OXSHMEM_INLINE T *opaque(T *pointer) { return reinterpret_cast<T *>(compute_now(u64(pointer))); }
+
+// Has `value` loaded from the stack after each call, and not held in registers during it.
+template <class T> OXSHMEM_INLINE void keep_on_stack(T &value) { asm volatile("" ::"l"(&value) : "memory"); }
 
 // `R` is the type of the register that holds a `W`, and `r` its constraint.
 #define OXSHMEM_ACCESS(W, R, type, r)                                                              \

@@ -58,7 +58,7 @@ OXSHMEM_INLINE void reduce_in_cells(const Context &ctx, const Team &team, Reduct
   u64 first = scope.rank() < cells ? word_for(me, scope.rank()) : 0;
   auto own = [&](u32 cell) { return cell == scope.rank() ? first : word_for(me, cell); };
   if (__builtin_expect(team.levels_ && job.fold != Fold::Scatter, 0)) {
-    forward_cells(round, team, cells, [](u32) { return true; }, own, scope);
+    port::outlined(forward_cells<Scope>)({round.saved(), static_cast<const char *>(job.source), bytes, -1}, scope);
   } else {
     OXSHMEM_NO_UNROLL
     for (u32 cell = scope.rank(); cell < cells; cell += scope.size()) {
@@ -131,15 +131,42 @@ OXSHMEM_INLINE void fold_range(const Team &team, Fold fold, size_t bytes, bool a
     for (u32 step = 0; step < receivers; ++step)
       if (char *dest = to(after_me(team, step))) write(dest);
   };
-  // Each 32 threads take a tile of two rows.
-  constexpr size_t row = tile_lanes * sizeof(Vector);
-  size_t tiled = aligned ? bytes / (2 * row) * (2 * row) : 0;
+  // Each 32 threads take a tile of two rows. After the last whole one, a thread's vectors are neighbours.
+  constexpr size_t row = tile_lanes * sizeof(Vector), both = sizeof(Vectors);
+  size_t columns = aligned ? bytes / both : 0;
   OXSHMEM_NO_UNROLL
-  for (size_t i = scope.rank(); i < tiled / 32; i += scope.size())
-    column(Vectors{}, i / tile_lanes * 2 * row + i % tile_lanes * sizeof(Vector), row);
+  for (size_t i = scope.rank(); i < columns; i += scope.size()) {
+    bool tiled = (i | (tile_lanes - 1)) < columns;
+    column(Vectors{}, i * both - (tiled ? i % tile_lanes * sizeof(Vector) : 0), tiled ? row : sizeof(Vector));
+  }
   OXSHMEM_NO_UNROLL
-  for (size_t at = tiled + scope.rank() * size_t(8); at < bytes; at += scope.size() * size_t(8))
+  for (size_t at = columns * both + scope.rank() * size_t(8); at < bytes; at += scope.size() * size_t(8))
     column(Word<Op::align>{}, at, bytes - at);
+}
+
+// The `bytes` at a symmetric `address` on each member, for those that pass through the team's staging area.
+struct StagedPiece {
+  Team team;
+  State *state;
+  u64 address;
+  char *local; // the same for all; or null, and each member has its place in the staging area
+  u32 ring, bytes;
+  u32 members; // how many, from this PE on
+};
+
+// Starts the gets or puts of those that are not mapped.
+template <class Scope> OXSHMEM_OUTLINE void move_staged(const StagedPiece &piece, u32 how, Scope scope) {
+  const Team &team = piece.team;
+  WaveGroup group(scope, how);
+  port::keep_on_stack(group);
+  OXSHMEM_NO_UNROLL
+  for (u32 step = 0; step < piece.members; ++step) {
+    u32 member = after_me(team, step);
+    int pe = team.world_pe(member);
+    u64 route = resolve(piece.state, piece.address, pe);
+    char *local = piece.local ? piece.local : team.staging_ + member * team.piece_;
+    if (route & Route::proxied) port::outlined(offload_transfer)(piece.state, piece.ring, route, pe, local, piece.bytes, group);
+  }
 }
 
 // The part of a long reduction that lies between its two syncs. Each member combines one slice for all, and
@@ -149,7 +176,9 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
                                  Copies sources, Op op, Scope scope) {
   size_t at = 0, end = job.bytes, skip = job.read_at(team.rank_);
   if (job.fold != Fold::Scatter) {
-    size_t slice = size_t(u32((job.bytes - 1) >> 10) / u32(team.size_) + 1) << 10;
+    // Slices are whole tiles, unless that would leave members idle.
+    u32 unit = job.bytes >> 10 < u32(team.size_) ? 5 : 10;
+    size_t slice = size_t(u32((job.bytes - 1) >> unit) / u32(team.size_) + 1) << unit;
     at = team.rank_ * slice, end = least(at + slice, end);
   }
   u32 me = team.rank_;
@@ -160,21 +189,16 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     Route route = copies.on(ctx, team.world_pe(member));
     return route.mapped() ? route.pointer<char>() + offset : otherwise;
   };
-  auto for_unmapped = [&](Copies copies, u32 members, auto f) {
-    OXSHMEM_NO_UNROLL
-    for (u32 step = 0; step < members; ++step) {
-      u32 member = after_me(team, step);
-      Route route = copies.on(ctx, team.world_pe(member));
-      if (!route.mapped()) f(route, member);
-    }
+  auto move_unmapped = [&](Copies copies, size_t offset, u32 bytes, u32 members, char *local, u32 how) {
+    if (copies.address == no_address) return;
+    StagedPiece piece{team, ctx.state_, copies.address + offset, local, ctx.ring_, bytes, members};
+    port::outlined(move_staged<Scope>)(piece, how, scope);
   };
   OXSHMEM_NO_UNROLL
   for (size_t bytes; at < end; at += bytes) {
     bytes = stages ? least<size_t>(end - at, team.piece_) : end - at;
     if (stages) {
-      for_unmapped(sources, team.size_, [&](Route route, u32 member) {
-        offload<0>(ctx, route.after(skip + at), staged(member), bytes, team.world_pe(member), scope);
-      });
+      move_unmapped(sources, skip + at, bytes, team.size_, nullptr, 0);
       quiet(ctx, scope);
     }
     auto from = [&](u32 member) { return reach(sources, member, skip + at, staged(member)); };
@@ -184,10 +208,7 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     fold_range(team, job.fold, bytes, aligned, from, to, op, scope);
     if (!stages) break;
     scope.sync();
-    for_unmapped(dests, job.fold == Fold::Scatter ? 1 : team.size_, [&](Route route, u32 member) {
-      offload<transfer_puts>(ctx, route.after(at), to(job.scans() ? member : me), bytes, team.world_pe(member),
-                             scope);
-    });
+    move_unmapped(dests, at, bytes, job.fold == Fold::Scatter ? 1 : team.size_, job.scans() ? nullptr : to(me), transfer_puts);
     // The next piece must not overwrite a staged result that is still being sent.
     if (job.scans() || dests.on_host(ctx) || at + bytes == end) quiet(ctx, scope);
   }

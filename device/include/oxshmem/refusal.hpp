@@ -12,9 +12,19 @@ enum class Refusal : u8 {
   Overlap, StridedOverlap, HostOverlap, ReceivedOverlap, OtherArguments,
 };
 
+OXSHMEM_OUTLINE void report_refusal(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit, int other) {
+  Command command = question({state, given, limit, ring, 0, int(why) | other << 8, call});
+  port::keep_on_stack(command);
+  send_name(state, ring);
+  port::outlined(send)(state, ring, command);
+  await_proxy(state, [&] { return port::load(&state->failed.word); });
+}
+
 // Ends the job with a message that shows `given`, `limit` and the PE `other`, and this thread with it.
-OXSHMEM_OUTLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit, int other) {
-  check(state, ring, call, given, limit, int(why) | other << 8, 0);
+[[noreturn]] OXSHMEM_INLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit, int other) {
+  port::outlined(report_refusal)(state, ring, call, why, given, limit, other);
+  port::end_thread();
+  __builtin_unreachable();
 }
 
 } // namespace oxshmem::detail

@@ -25,31 +25,11 @@ struct Command {
 };
 
 template <class Ready> OXSHMEM_INLINE void await_proxy(State *state, Ready ready) {
-  spin_until(state, 3, {Call::Proxy, nullptr, Cmp::Eq, 0}, [&](u64 &) { return ready(); });
+  Waiter waiter{state, 0, u32(Call::Proxy), 0, 3};
+  spin_as(waiter, ready);
 }
 
-// Waits until a lane that `waits` finds its ticket's slot free, and gives the proxy's position. Reads of one
-// line of host memory are serialized, so only the lane with the oldest ticket reads it there. The others
-// sleep, the longer the newer their tickets are. They read it too after many polls, since that lane may be
-// stalled by one of them.
-OXSHMEM_OUTLINE u64 await_slot(State *state, u32 ring, u64 ticket, bool waits, Wave lanes) {
-  constexpr u32 polls_between_reads = 1024;
-  u64 *known = &state->rings[ring].consumed.word, consumed;
-  u32 polls = 0;
-  await_proxy(state, [&] {
-    consumed = port::load_acquire(known);
-    int ahead = ticket - ring_slots - consumed;
-    auto any_within = [&](int places) { return lanes.where(waits && ahead < places).lanes() != 0; };
-    bool reads = ++polls % polls_between_reads == 0 || ahead == 0;
-    if (waits && reads) port::store_max(known, port::load_acquire(&state->pinned->consumed[ring].word));
-    OXSHMEM_NO_UNROLL
-    for (int places = 512; places <= 65536 && !any_within(places); places += 512) port::short_sleep();
-    return any_within(0);
-  });
-  return consumed;
-}
-
-OXSHMEM_INLINE void write_slot(Ring *slots, u64 ticket, Command command) {
+OXSHMEM_OUTLINE void write_slot(Ring *slots, u64 ticket, const Command &command) {
   constexpr u64 top = u64(1) << 63;
   u64 lap = ticket & ring_slots ? 0 : top;
   u64 tops = (command.a >> 63) << 60 | (command.b >> 63) << 61;
@@ -58,8 +38,38 @@ OXSHMEM_INLINE void write_slot(Ring *slots, u64 ticket, Command command) {
   port::store_pair(&slots->heads[slot], {command.first | tops | lap, command.second | lap});
 }
 
+// A lane's ticket, while it `waits` for that slot to be free.
+struct Ticket {
+  State *state;
+  u64 number;
+  u16 polls;
+  u8 ring;
+  bool waits;
+};
+
+// The rest of a `send` in which some of the `lanes` have found the ring full. Reads of one line of host memory are
+// serialized, so only the lane with the oldest ticket reads the proxy's position there. The others sleep, the longer
+// the newer their tickets are. They read it too after many polls, since that lane may be stalled by one of them.
+OXSHMEM_OUTLINE void send_when_free(Ticket &ticket, const Command &command, Wave lanes) {
+  constexpr u32 polls_between_reads = 1024;
+  await_proxy(ticket.state, [&] {
+    u64 *known = &ticket.state->rings[ticket.ring].consumed.word;
+    int ahead = ticket.number - ring_slots - port::load_acquire(known);
+    bool waits = ticket.waits, reads = ++ticket.polls % polls_between_reads == 0 || ahead == 0;
+    auto any_within = [&](int places) { return lanes.where(waits && ahead < places).lanes() != 0; };
+    if (waits && reads) port::store_max(known, port::load_acquire(&ticket.state->pinned->consumed[ticket.ring].word));
+    OXSHMEM_NO_UNROLL
+    for (int places = 512; places <= 65536 && !any_within(places); places += 512) port::short_sleep();
+    if (waits && ahead < 0) {
+      ticket.waits = false;
+      port::outlined(write_slot)(&ticket.state->pinned->rings[ticket.ring], ticket.number, command);
+    }
+    return !lanes.where(ticket.waits).lanes();
+  });
+}
+
 // Puts a command in a ring, and gives its ticket. It does not order the caller's earlier stores.
-OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
+OXSHMEM_OUTLINE u64 send(State *state, u32 ring, const Command &command) {
   ring %= ring_count;
   Wave lanes = Wave::active();
   RingState *counts = &state->rings[ring];
@@ -68,13 +78,15 @@ OXSHMEM_OUTLINE u64 send(State *state, u32 ring, Command command) {
   // flight.
   u32 leader = port::first_lane(lanes.lanes());
   bool as_one = !lanes.where(ring != port::shuffle(lanes.lanes(), ring, leader)).lanes();
-  u64 ticket = as_one && lanes.rank() ? 0 : port::fetch_add(&counts->tickets.word, u64(as_one ? lanes.size() : 1));
+  u64 number = as_one && lanes.rank() ? 0 : port::fetch_add(&counts->tickets.word, u64(as_one ? lanes.size() : 1));
   u64 consumed = port::load_acquire(&counts->consumed.word);
-  if (as_one) ticket = lanes.from_lane(ticket, leader) + lanes.rank();
-  for (bool waits = true;; consumed = port::outlined(await_slot)(state, ring, ticket, waits, lanes)) {
-    if (waits && ticket < consumed + ring_slots) write_slot(slots, ticket, command), waits = false;
-    if (!lanes.where(waits).lanes()) return ticket;
-  }
+  if (as_one) number = lanes.from_lane(number, leader) + lanes.rank();
+  bool waits = number >= consumed + ring_slots;
+  Ticket ticket{state, number, 0, u8(ring), waits};
+  port::keep_on_stack(ticket);
+  if (!waits) port::outlined(write_slot)(slots, number, command);
+  if (lanes.where(ticket.waits).lanes()) port::outlined(send_when_free)(ticket, command, lanes);
+  return ticket.number;
 }
 
 // One use of a cell: `use` is the cell's index plus its earlier uses times `Cells`. The proxy replies by
@@ -117,6 +129,7 @@ OXSHMEM_INLINE u64 data_of(Pair reply) { return u32(reply.low) | reply.high << 3
 // Waits for the reply that has `stamp`, and gives its value.
 OXSHMEM_OUTLINE u64 await_reply(State *state, const Pair *at, u32 stamp) {
   u64 value = 0;
+  port::keep_on_stack(value);
   retry(state, [&] {
     Pair reply = port::load_pair(at);
     value = data_of(reply);
@@ -126,28 +139,34 @@ OXSHMEM_OUTLINE u64 await_reply(State *state, const Pair *at, u32 stamp) {
   return value;
 }
 
-struct Reply {
-  u64 value;
-  bool arrived;
+struct Request {
+  Command command; // its `a` is replaced with the reply
+  State *state;
+  u32 ring;
 };
 
-// Sends a command and waits for its reply, unless no cell is free. A quiet of every PE is recorded, so that
+// Sends the command and waits for its reply, unless no cell is free. A quiet of every PE is recorded, so that
 // the next can be skipped if nothing was sent since.
-OXSHMEM_OUTLINE Reply try_request(State *state, u32 ring, Command command) {
+OXSHMEM_OUTLINE bool try_request(Request &job) {
   Cell<reply_cells> cell;
-  if (!cell.claim(&state->replies)) return {};
-  bool quiets_all = Kind(command.first >> 56 & 15) == Kind::Quiet && command.second == every_pe;
-  u64 ticket = port::outlined(send)(state, ring, command.with_cell(cell.use));
-  u64 value = port::outlined(await_reply)(state, &state->pinned->replies[cell.index()], cell.stamp());
-  cell.finish_use(&state->replies);
-  if (quiets_all) port::store_max(&state->rings[ring % ring_count].quieted.word, ticket + 1);
-  return {value, true};
+  if (!cell.claim(&job.state->replies)) return false;
+  bool quiets_all = Kind(job.command.first >> 56 & 15) == Kind::Quiet && job.command.second == every_pe;
+  job.command = job.command.with_cell(cell.use);
+  u64 ticket = port::outlined(send)(job.state, job.ring, job.command);
+  job.command.a = port::outlined(await_reply)(job.state, &job.state->pinned->replies[cell.index()], cell.stamp());
+  cell.finish_use(&job.state->replies);
+  if (quiets_all) port::store_max(&job.state->rings[job.ring % ring_count].quieted.word, ticket + 1);
+  return true;
+}
+
+OXSHMEM_INLINE void await_request(Request &job) {
+  retry(job.state, [&] { return port::outlined(try_request)(job); });
 }
 
 OXSHMEM_OUTLINE u64 request(State *state, u32 ring, Command command) {
-  Reply reply = {};
-  retry(state, [&] { return (reply = port::outlined(try_request)(state, ring, command)).arrived; });
-  return reply.value;
+  Request job{command, state, ring};
+  await_request(job);
+  return job.command.a;
 }
 
 // Whether the ring may hold commands that are not complete.

@@ -13,7 +13,7 @@ namespace detail {
 template <u32 How, class Scope>
 OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_t bytes, int pe,
                             Scope scope) {
-  port::outlined(offload_transfer<How>)(ctx.state_, ctx.ring_, remote.bits, pe, local, bytes, scope);
+  port::outlined(offload_transfer)(ctx.state_, ctx.ring_, remote.bits, pe, local, bytes, {scope, How});
 }
 
 // Each block takes a slice, of whole staging cells.
@@ -25,26 +25,63 @@ OXSHMEM_INLINE void offload(const Context &ctx, Route remote, char *local, size_
   if (at < bytes) offload<How>(ctx, remote.after(at), local + at, least(slice, bytes - at), pe, Block{});
 }
 
+// A transfer, on the stack while its route is looked up.
+struct Move {
+  State *state;
+  const void *remote;
+  char *local;
+  size_t bytes;
+  u32 ring;
+  int pe;
+  u8 how;
+
+  OXSHMEM_INLINE Call call() const { return how & transfer_puts ? Call::Put : Call::Get; }
+  template <class Scope> OXSHMEM_INLINE Route route(Scope scope) const {
+    port::keep_on_stack(*this);
+    Route found = Route::of(scope.once([&] { return port::outlined(look_up)(state, ring, call(), u64(remote), bytes, pe, 1); }));
+    // The host heap is a local side too if the program has registered it.
+    if (!found.mapped() && remote != local && overlap(remote, bytes, local, bytes) && pe == state->pe)
+      refuse(state, ring, call(), Refusal::HostOverlap, 0, 0, 0);
+    return found;
+  }
+};
+
+// All of a thread's or a wave's transfer that misses the fast route or overlaps. A block's needs shared memory, which
+// an out-of-line function would take in every kernel.
+template <class Scope>
+OXSHMEM_OUTLINE void move_slowly(State *state, const void *at, char *local, size_t bytes, u32 ring, int pe, u8 how,
+                                 Scope scope) {
+  Move job{state, at, local, bytes, ring, pe, how};
+  Route remote = job.route(scope);
+  if (!remote.mapped())
+    return port::outlined(offload_transfer)(job.state, job.ring, remote.bits, job.pe, job.local, job.bytes, {scope, job.how});
+  char *there = remote.pointer<char>();
+  char *to = job.how & transfer_puts ? there : job.local, *from = job.how & transfer_puts ? job.local : there;
+  if (job.bytes < 64 || overlap(to, job.bytes, from, job.bytes))
+    copy_overlapping(to, from, job.bytes, scope);
+  else
+    port::outlined(copy_long)(to, from, job.bytes, scope.rank(), scope.size());
+}
+
 // One transfer, with no synchronization of the scope around it.
 template <u32 How, size_t Align, class Scope>
 OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *local_, size_t bytes,
                          int pe, Scope scope) {
-  constexpr bool put = How & transfer_puts;
+  constexpr bool put = How & transfer_puts, by_blocks = is_block<Scope> || is_grid<Scope>;
   char *local = const_cast<char *>(static_cast<const char *>(local_));
   u64 bits = fast_route(ctx, remote, pe).bits;
-  if (!is_fast(ctx, remote, bytes, pe)) {
+  if (!is_fast(ctx, remote, bytes, pe) || (!by_blocks && overlap(reinterpret_cast<char *>(bits), bytes, local, bytes))) {
     if (!bytes) return;
-    constexpr Call call = put ? Call::Put : Call::Get;
-    Route slow = route(ctx, call, remote, bytes, pe, 1, scope);
-    // The host heap is a local side too if the program has registered it.
-    if (!slow.mapped() && pe == ctx.pe_ && remote != local && overlap(remote, bytes, local, bytes))
-      port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::HostOverlap, 0, 0, 0);
-    if (!slow.mapped()) return offload<How>(ctx, slow, local, bytes, pe, scope);
-    bits = slow.bits;
+    if constexpr (!by_blocks)
+      return port::outlined(move_slowly<Scope>)(ctx.state_, remote, local, bytes, ctx.ring_, pe, How, scope);
+    Move job{ctx.state_, remote, local, bytes, ctx.ring_, pe, How};
+    Route slow = job.route(sync_scope(scope));
+    bits = slow.bits, local = job.local, bytes = job.bytes;
+    if (!slow.mapped()) return offload<How>(ctx, slow, local, bytes, job.pe, scope);
   }
   char *there = port::global(reinterpret_cast<char *>(bits));
   char *to = put ? there : local, *from = put ? local : there;
-  if (overlap(to, bytes, from, bytes))
+  if (by_blocks && overlap(to, bytes, from, bytes))
     copy_overlapping(to, from, bytes, scope);
   else
     copy<Align>(ctx, to, from, bytes, scope);
@@ -56,9 +93,12 @@ template <class T> OXSHMEM_INLINE T read(const Context &ctx, Route from, int pe)
   return from_bits<T>(port::outlined(offload_load)(ctx.state_, ctx.ring_, {from, sizeof(T)}, pe));
 }
 
-template <class T> OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe, Call call = Call::Get) {
+// A `Cached` word is read as a longer get reads: it sees other PEs' stores only after a wait, a fence or the like.
+template <bool Cached = false, class T>
+OXSHMEM_INLINE T get_word(const Context &ctx, const T *source, int pe, Call call = Call::Get) {
   Route fast = fast_route(ctx, source, pe);
-  if (is_fast(ctx, source, pe)) return bit_cast<T>(port::load(fast.pointer<Bits<T>>()));
+  if (is_fast(ctx, source, pe))
+    return bit_cast<T>(Cached ? fast.pointer<Alias<Bits<T>>>()->word : port::load(fast.pointer<Bits<T>>()));
   return from_bits<T>(port::outlined(offload_load)(ctx.state_, ctx.ring_, {ctx, call, source, sizeof(T), pe}, pe));
 }
 
@@ -68,7 +108,7 @@ OXSHMEM_INLINE void put_word(const Context &ctx, const T *dest, T value, int pe,
   if (is_fast(ctx, dest, pe))
     port::store(fast.pointer<Bits<T>>(), bit_cast<Bits<T>>(value));
   else
-    port::outlined(offload_store)(ctx.state_, ctx.ring_, {ctx, call, dest, sizeof(T), pe}, pe, to_bits(value), 0);
+    port::outlined(offload_store)(ctx.state_, ctx.ring_, {ctx, call, dest, sizeof(T), pe}, pe, to_bits(value));
 }
 
 template <u32 How, class T, class Scope>

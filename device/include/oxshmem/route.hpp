@@ -54,30 +54,54 @@ OXSHMEM_INLINE u64 resolve(State *state, u64 address, int pe) {
 // Whether a read-modify-write on the mapped GPU heap of `pe` would not be atomic, as across PCIe.
 OXSHMEM_INLINE bool lacks_atomics(State *state, int pe) { return state->places[pe] < -1; }
 
-// Has the proxy check an access. If it is valid, the proxy brings the segment table up to date and replies.
-// Otherwise it ends the job with a message, and this thread with it.
-OXSHMEM_INLINE void check(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
-                          u32 align = 1) {
-  u64 who = u64(Grid{}.block() & 0xffffff) << 32 | u32(pe);
-  if (ring >> ring_bits) port::outlined(send)(state, ring, {Kind::Name, who, Block{}.rank(), 0, ring >> ring_bits});
-  port::outlined(request)(state, ring, {Kind::Check, who, align << 16 | Block{}.rank(), u32(call), pointer, bytes});
+// `bytes` at `pointer` on `pe`. `align` is a power of two that must divide the pointer.
+struct Access {
+  State *state;
+  u64 pointer;
+  size_t bytes;
+  u32 ring, align;
+  int pe;
+  Call call;
+};
+
+// The command that asks the proxy about an access.
+OXSHMEM_INLINE Command question(const Access &access) {
+  u64 who = u64(Grid{}.block() & 0xffffff) << 32 | u32(access.pe);
+  return {Kind::Check, who, access.align << 16 | Block{}.rank(), u32(access.call), access.pointer, access.bytes};
 }
 
-// Gives a route's bits. `align` is a power of two that must divide the pointer.
+// Tells the proxy the name, if there is one, of the call that this thread asks about next.
+OXSHMEM_INLINE void send_name(State *state, u32 ring) {
+  if (u32 name = ring >> ring_bits)
+    port::outlined(send)(state, ring, {Kind::Name, u64(Grid{}.block() & 0xffffff) << 32, Block{}.rank(), 0, name});
+}
+
+// Has the proxy check an access. If it is valid, the proxy brings the segment table up to date and replies.
+// Otherwise it ends the job with a message, and this thread with it.
+OXSHMEM_OUTLINE void check(const Access &access) {
+  send_name(access.state, access.ring);
+  Request job{question(access), access.state, access.ring};
+  await_request(job);
+}
+
+// Gives a route's bits.
 OXSHMEM_OUTLINE u64 look_up(State *state, u32 ring, Call call, u64 pointer, size_t bytes, int pe,
                             u32 align) {
   // A default context that was never set, or a header from another release: nothing can be reported.
   if (!state || state->version != abi_version) port::trap();
+  Access access{state, pointer, bytes, ring, align, pe, call};
+  port::keep_on_stack(access);
   u64 address = find(state, pointer, bytes);
   // In the libraries whose calls have names, a PE reaches any memory of its own by its number. Programs use that to
   // run one kernel with and without the heap.
-  if (address == no_address && ring >> ring_bits && pe == state->pe && pointer && !state->checked) return pointer;
-  bool wrong = address == no_address || u32(pe) >= u32(state->pes) || pointer & (align - 1);
+  if (address == no_address && access.ring >> ring_bits && access.pe == state->pe && pointer && !state->checked)
+    return pointer;
+  bool wrong = address == no_address || u32(access.pe) >= u32(state->pes) || pointer & (access.align - 1);
   if (wrong || state->checked) {
-    check(state, ring, call, pointer, bytes, pe, align);
-    address = find(state, pointer, bytes);
+    port::outlined(check)(access);
+    address = find(access.state, access.pointer, access.bytes);
   }
-  return resolve(state, address, pe);
+  return resolve(access.state, address, access.pe);
 }
 
 OXSHMEM_INLINE bool is_fast_pe(const Context &ctx, int pe) { return u32(pe - ctx.first_fast_) < ctx.fast_pes_; }

@@ -14,14 +14,41 @@ template <class Scope> OXSHMEM_INLINE bool publishes(const Team &team, Scope sco
   return scope.rank() < u32(team.size_);
 }
 
+// In checked mode, ends the job if the team has been dropped.
+OXSHMEM_INLINE void check_team(const SavedRound &round) {
+  const Context &ctx = round.ctx;
+  if (ctx.checked_) port::outlined(locate)(ctx.state_, ctx.ring_, round.call, u64(round.team.cells_), sizeof(Pair), true);
+}
+
+// One thread's part of a sync, from the first members that it has not `notified` and `awaited`.
+OXSHMEM_OUTLINE void finish_sync(const SavedRound &round, u32 notified, u32 awaited, u32 step) {
+  check_team(round);
+  OXSHMEM_NO_UNROLL
+  for (; notified < u32(round.team.size_); notified += step)
+    if (notified != u32(round.team.rank_)) round.send(notified, 0, 0);
+  OXSHMEM_NO_UNROLL
+  for (; awaited < u32(round.team.size_); awaited += step)
+    if (awaited != u32(round.team.rank_)) round.receive(awaited, 0);
+}
+
+OXSHMEM_OUTLINE void sync_by_levels(const SavedRound &round, bool orders, Wave lanes) {
+  if (lanes.rank() == 0) check_team(round);
+  run_steps(round, orders, lanes, [](Step) {});
+}
+
 // Waits for every member. A thread that `orders` has begun the round with a release, and ends with an
-// acquire.
+// acquire. What is not done at once is left to one call, during which the team then takes no registers.
 template <class Scope>
 OXSHMEM_INLINE void await_members(const Round<Scope> &round, const Team &team, bool orders, Scope scope) {
-  if (__builtin_expect(!team.levels_, 1))
-    round.notify_all(), round.await_all();
-  else
-    run_steps(round, team, orders, scope, [](Step) {});
+  if (__builtin_expect(team.levels_ != nullptr, 0))
+    return in_first_wave(scope, [&](Wave lanes) { port::outlined(sync_by_levels)(round.saved(), orders, lanes); });
+  u32 me = team.rank_, size = team.size_, notified = scope.rank(), awaited = notified;
+  OXSHMEM_NO_UNROLL
+  while (notified < size && (notified == me || round.try_notify(notified))) notified += scope.size();
+  OXSHMEM_NO_UNROLL
+  for (u64 data; notified >= size && awaited < size && (awaited == me || round.try_receive(awaited, 0, data));)
+    awaited += scope.size();
+  if (__builtin_expect(awaited < size, 0)) port::outlined(finish_sync)(round.saved(), notified, awaited, scope.size());
   if (orders) port::acquire();
 }
 
@@ -34,32 +61,46 @@ OXSHMEM_INLINE void sync_team(const Context &ctx, const Team &team, Call call, b
   round.end();
 }
 
-// The arguments that all members give alike. `form` tells a call's variants, types and operations apart.
+// The arguments that all members give alike, in the order of their `Refusal`. `form` tells a call's variants, types
+// and operations apart.
 struct CallArguments { u64 bytes, form, root, dest, source; };
 
 // A form has the elements' `number_type` in its top byte. A type of 0 goes with any other.
 OXSHMEM_INLINE u64 typed_form(u64 form, u8 type) { return form << 8 >> 8 | u64(type) << 56; }
 
-// In checked mode, compares the members' arguments, one in each round. It is inline, since the registers of
-// an out-of-line function count in every kernel of the source file.
+// One round in which the members compare the argument that `why` names.
+OXSHMEM_OUTLINE void compare_argument(const SavedRound &round, Refusal why, u64 mine, Wave lanes) {
+  OXSHMEM_NO_UNROLL
+  for (u32 member = lanes.rank(); member < u32(round.team.size_); member += lanes.size())
+    if (member != u32(round.team.rank_)) round.send(member, 0, mine);
+  OXSHMEM_NO_UNROLL
+  for (u32 member = lanes.rank(); member < u32(round.team.size_); member += lanes.size()) {
+    u64 theirs = member == u32(round.team.rank_) ? mine : round.receive(member, 0);
+    bool any_type = why == Refusal::OtherForm && !(mine >> 56 && theirs >> 56);
+    if ((theirs ^ mine) << (any_type ? 8 : 0))
+      refuse(round.ctx.state_, round.ctx.ring_, round.call, why, mine, theirs, round.team.world_pe(member));
+  }
+}
+
+OXSHMEM_OUTLINE void compare_each_argument(SavedRound &&round, CallArguments arguments, Wave lanes) {
+  if (lanes.rank() == 0 && round.team.size_ > 0) check_team(round);
+  OXSHMEM_NO_UNROLL
+  for (u32 i = 0; i < sizeof arguments / sizeof(u64); ++i) {
+    round.number = Round<Wave>(round.ctx, round.team, round.call, lanes).saved().number;
+    u64 mine = reinterpret_cast<const Alias<u64> *>(&arguments)[i].word;
+    port::outlined(compare_argument)(round, Refusal(u32(Refusal::OtherBytes) + i), mine, lanes);
+    Round<Wave>(round, lanes).end();
+  }
+}
+
+// In checked mode, compares the members' arguments.
 template <class Scope>
 OXSHMEM_INLINE void compare_arguments(const Context &ctx, const Team &team, Call call, CallArguments arguments,
                                       Scope scope) {
   if (__builtin_expect(!ctx.checked_, 1)) return;
-  OXSHMEM_NO_UNROLL
-  for (u32 why = u32(Refusal::OtherBytes); why <= u32(Refusal::OtherSource); ++why) {
-    u64 mine = arguments.bytes;
-    arguments = {arguments.form, arguments.root, arguments.dest, arguments.source, 0};
-    Round<Scope> round(ctx, team, call, scope);
-    round.for_others([&](u32 member) { round.send(member, 0, mine); });
-    round.for_others([&](u32 member) {
-      u64 theirs = round.receive(member, 0);
-      bool any_type = why == u32(Refusal::OtherForm) && !(mine >> 56 && theirs >> 56);
-      if ((theirs ^ mine) << (any_type ? 8 : 0))
-        port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal(why), mine, theirs, team.world_pe(member));
-    });
-    round.end();
-  }
+  in_first_wave(scope, [&](Wave lanes) {
+    port::outlined(compare_each_argument)({ctx, team, 0, call}, arguments, lanes);
+  });
 }
 
 // Completes what the context has given the proxy. For mapped operations, a sync is enough.
@@ -89,7 +130,8 @@ template <class Scope = Thread> OXSHMEM_INLINE void sync_all(const Context &ctx,
 
 /// A `barrier` of the world.
 template <class Scope = Thread> OXSHMEM_INLINE void barrier_all(const Context &ctx, Scope scope = {}) {
-  barrier(ctx, team_world(ctx), scope);
+  detail::quiet_proxy(ctx, scope);
+  detail::sync_team(ctx, team_world(ctx), detail::Call::Barrier, true, scope);
 }
 
 } // namespace oxshmem

@@ -52,11 +52,10 @@ namespace detail {
 // The symmetric address of a range. In checked mode, a thread that `reports` also has the proxy check it.
 OXSHMEM_OUTLINE u64 locate(State *state, u32 ring, Call call, u64 pointer, size_t bytes, bool reports) {
   u64 address = find(state, pointer, bytes);
-  if (address == no_address || (state->checked && reports)) {
-    check(state, ring, call, pointer, bytes, state->pe);
-    address = find(state, pointer, bytes);
-  }
-  return address;
+  if (address != no_address && !(state->checked && reports)) return address;
+  Access access{state, pointer, bytes, ring, 1, state->pe, call};
+  port::outlined(check)(access);
+  return find(access.state, access.pointer, access.bytes);
 }
 
 // Every PE's copy of a symmetric range.

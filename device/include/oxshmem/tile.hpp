@@ -34,7 +34,7 @@ OXSHMEM_INLINE void move_tile(const Context &ctx, Tile<T> remote, Tile<T> local,
 }
 
 OXSHMEM_INLINE void require_root(const Context &ctx, const Team &team, Call call, int root) {
-  if (u32(root) >= u32(team.size_)) port::outlined(refuse)(ctx.state_, ctx.ring_, call, Refusal::Root, root, team.size_, 0);
+  if (u32(root) >= u32(team.size_)) refuse(ctx.state_, ctx.ring_, call, Refusal::Root, root, team.size_, 0);
 }
 
 } // namespace detail

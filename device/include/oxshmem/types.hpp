@@ -18,6 +18,9 @@ namespace detail {
 template <class T> struct Identity { using type = T; };
 template <class T> using Exactly = typename Identity<T>::type;
 
+template <bool First, class A, class B> struct Either { using type = A; };
+template <class A, class B> struct Either<false, A, B> { using type = B; };
+
 template <size_t Bytes> struct Unsigned;
 template <> struct Unsigned<1> { using type = u8; };
 template <> struct Unsigned<2> { using type = u16; };

@@ -65,6 +65,8 @@ inline void full_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 template <class T> T *global(T *pointer) { return pointer; }
 template <class F> F *outlined(F *function) { return function; }
 inline u64 compute_now(u64 value) { return value; }
+template <class T> T *opaque(T *pointer) { return pointer; }
+template <class T> void keep_on_stack(T &) {}
 
 // A GPU faults on a misaligned word, where a CPU would let it pass.
 template <class W> W *aligned(W *at) {

@@ -21,6 +21,14 @@ OXSHMEM_INLINE void signal_op(const Context &ctx, u64 *word, u64 value, Signal h
   how == Signal::Set ? atomic_set(ctx, word, value, pe) : atomic_add(ctx, word, value, pe);
 }
 
+// NVSHMEM's is an ordinary get: another PE's store is seen only once a wait, a barrier or the like has ordered it.
+template <class T> OXSHMEM_INLINE T cached_g(const Context &ctx, const T *source, int pe) {
+  if constexpr (detail::is_word<T>)
+    return detail::get_word<true>(ctx, source, pe);
+  else
+    return g(ctx, source, pe);
+}
+
 // No atomic has two bytes, so it replaces the word that holds them.
 OXSHMEM_INLINE f16 fetch_add_half(const Context &ctx, f16 *dest, f16 value, int pe) {
   u32 *word = reinterpret_cast<u32 *>(u64(dest) & ~u64(2)), shift = u64(dest) % 4 * 8;
