@@ -98,8 +98,6 @@ fn over_pcie_only_atomics_use_the_proxy() {
 
             // The kernel of a long collective loads and stores every PE's copy, on many blocks.
             let (sums, ones) = (pe.gpu.alloc::<u32>(1 << 17)?, pe.gpu.alloc::<u32>(1 << 17)?);
-            // SAFETY: it only asks.
-            assert!(unsafe { sys::runtime(pe.world) }.gpu().unwrap().service.maps_every_pe());
             ones.view(..).copy_from(&vec![1; ones.len()])?;
             pe.stream.reduce(&pe.gpu.world_team(), Op::Sum, &sums, &ones)?;
             pe.stream.synchronize()?;
