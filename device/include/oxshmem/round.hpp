@@ -49,25 +49,44 @@ OXSHMEM_OUTLINE void offload_cell(State *state, u32 ring, u32 pe, const Pair *at
   port::outlined(send)(state, ring, {Kind::PutInline, to.address(), pe, sizeof(Pair), low, high});
 }
 
-template <bool Direct = false> OXSHMEM_INLINE bool try_put_cell(const Context &ctx, Pair *to, int pe, Pair words) {
-  Route fast = fast_route(ctx, to, pe);
-  if (!Direct && !is_fast(ctx, to, pe)) return false;
-  return port::store_pair(fast.pointer<Pair>(), words), true;
-}
 template <bool Direct> OXSHMEM_INLINE void put_cell(const Context &ctx, Pair *to, int pe, Pair words) {
-  if (!try_put_cell<Direct>(ctx, to, pe, words))
+  Route fast = fast_route(ctx, to, pe);
+  if (Direct || is_fast(ctx, to, pe))
+    port::store_pair(fast.pointer<Pair>(), words);
+  else
     port::outlined(offload_cell)(ctx.state_, ctx.ring_, pe, to, words.low, words.high);
 }
+
+// What out-of-line code needs of a context to reach a team's cells.
+struct CellRoutes {
+  State *state;
+  i64 stride;
+  u32 ring, fast_pes;
+  int pe, first_fast;
+  u16 remote;
+
+  OXSHMEM_INLINE CellRoutes(const Context &ctx, const Team &team)
+      : state(ctx.state_), stride(ctx.stride_), ring(ctx.ring_),
+        fast_pes(u64(team.cells_) - ctx.heap_ < ctx.backed_ ? ctx.fast_pes_ : 0), pe(ctx.pe_),
+        first_fast(ctx.first_fast_), remote(ctx.remote_) {}
+  OXSHMEM_INLINE Context context() const {
+    Context ctx = {};
+    ctx.state_ = state, ctx.stride_ = stride, ctx.ring_ = ring, ctx.fast_pes_ = fast_pes, ctx.pe_ = pe;
+    ctx.first_fast_ = first_fast, ctx.remote_ = remote, ctx.backed_ = ~u64(0);
+    return ctx;
+  }
+};
 
 // A round that has begun, on the stack, for the parts of collectives that are out of line. It sends and receives
 // as a `Round` does, by calls.
 struct SavedRound {
-  Context ctx;
   Team team;
   u64 number;
+  CellRoutes routes;
   Call call;
 
   OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const { send_as(team.rank_, member, cell, data); }
+  // Sends or forwards a cell of the member `origin`. Each member gets each such cell once in a round.
   OXSHMEM_INLINE void send_as(u32 origin, u32 member, u32 cell, u64 data) const;
   OXSHMEM_INLINE u64 receive(u32 member, u32 cell) const;
 };
@@ -80,20 +99,20 @@ public:
   // A thread that `releases` issues that fence while the load of the round's number is in flight.
   OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, bool releases = false)
       : ctx_(ctx), team_(team), scope_(scope), call_(call) {
-    if (!Direct && team.size_ <= 0) refuse(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
+    // A team from the table lies in two sectors, which this has loaded together.
+    if (!Direct && (team.size_ <= 0) | !team.rounds_) refuse(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
     scope.sync();
     begin(*port::global(team.rounds_), releases);
   }
 
   OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, JoinedRound joined)
       : ctx_(ctx), team_(team), scope_(scope), call_(call), number_(joined.number) {}
-  OXSHMEM_INLINE Round(const SavedRound &saved, Scope scope)
-      : ctx_(saved.ctx), team_(saved.team), scope_(scope), call_(saved.call), number_(saved.number) {}
+
   // Its team has no staging area, which would only hold registers until here.
   OXSHMEM_INLINE SavedRound saved() const {
-    SavedRound copy{ctx_, team_, number_, call_};
-    copy.team.staging_ = nullptr, copy.team.piece_ = 0;
-    return copy;
+    const Team &t = team_;
+    return {{t.rounds_, t.cells_, nullptr, t.members_, t.levels_, t.start_, t.stride_, t.size_, t.rank_, t.cells_each_, 0},
+            number_, {ctx_, t}, call_};
   }
 
   // Goes on to the next round without an `end`, which saves storing and loading its number.
@@ -102,15 +121,14 @@ public:
     begin(number_ + 1, releases);
   }
 
-  OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const { send_as(team_.rank_, member, cell, data); }
-
-  // Sends or forwards a cell of the member `origin`. Each member gets each such cell once in a round.
-  OXSHMEM_INLINE void send_as(u32 origin, u32 member, u32 cell, u64 data) const {
-    put_cell<Direct>(ctx_, place(origin, cell), team_.world_pe(member), stamped(data));
+  // Whether the members are evenly spaced, and each is sent to by the fast route.
+  OXSHMEM_INLINE bool is_direct() const {
+    return !team_.members_ && !team_.levels_ && is_fast(ctx_, team_.cells_, team_.start_) &&
+           is_fast_pe(ctx_, team_.start_ + (team_.size_ - 1) * team_.stride_);
   }
-  // Sends an empty cell if the fast route can, and gives whether it could.
-  OXSHMEM_INLINE bool try_notify(u32 member) const {
-    return try_put_cell(ctx_, place(team_.rank_, 0), team_.world_pe(member), stamped(0));
+
+  template <bool Fast = Direct> OXSHMEM_INLINE void send(u32 member, u32 cell, u64 data) const {
+    put_cell<Fast>(ctx_, place(team_.rank_, cell), team_.world_pe(member), stamped(data));
   }
   OXSHMEM_INLINE Pair *place(u32 origin, u32 cell) const { return at(number_, origin, cell); }
   OXSHMEM_INLINE Pair stamped(u64 data) const { return {u32(data) | stamp() << 32, data >> 32 | stamp() << 32}; }
@@ -175,16 +193,23 @@ private:
   u64 number_;
 };
 
+// Runs `f(round)` with the `Round` that was saved.
+template <class Scope, class F> OXSHMEM_INLINE auto resume(const SavedRound &saved, Scope scope, F f) {
+  Context ctx = saved.routes.context();
+  return f(Round<Scope>(ctx, saved.team, saved.call, scope, JoinedRound{saved.number}));
+}
+
 OXSHMEM_OUTLINE void put_stamped(const SavedRound &saved, Pair *to, int pe, u64 low, u64 high) {
-  put_cell<false>(saved.ctx, to, pe, {low, high});
+  put_cell<false>(saved.routes.context(), to, pe, {low, high});
 }
 OXSHMEM_OUTLINE void send_cell(const SavedRound &saved, u32 origin, u32 member, u32 cell, u64 data) {
-  Round<Thread> round(saved, {});
-  Pair words = round.stamped(data);
-  port::outlined(put_stamped)(saved, round.place(origin, cell), saved.team.world_pe(member), words.low, words.high);
+  resume(saved, Thread{}, [&](const Round<Thread> &round) {
+    Pair words = round.stamped(data);
+    port::outlined(put_stamped)(saved, round.place(origin, cell), saved.team.world_pe(member), words.low, words.high);
+  });
 }
 OXSHMEM_OUTLINE u64 receive_cell(const SavedRound &saved, u32 member, u32 cell) {
-  return Round<Thread>(saved, {}).receive(member, cell);
+  return resume(saved, Thread{}, [&](const Round<Thread> &round) { return round.receive(member, cell); });
 }
 OXSHMEM_INLINE void SavedRound::send_as(u32 origin, u32 member, u32 cell, u64 data) const {
   port::outlined(send_cell)(*this, origin, member, cell, data);

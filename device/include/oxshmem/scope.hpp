@@ -18,7 +18,7 @@ namespace detail {
 
 // A `sync` that gives whether the scope's first thread took part.
 OXSHMEM_INLINE bool sync_with_leader(Thread);
-OXSHMEM_INLINE bool sync_with_leader(Block);
+template <class Scope> OXSHMEM_INLINE bool sync_with_leader(Scope);
 OXSHMEM_INLINE bool sync_with_leader(Wave);
 
 template <class To, class From> OXSHMEM_INLINE To bit_cast(From from) {
@@ -121,17 +121,27 @@ private:
 
 namespace detail {
 
+// A block whose rank takes one register. The compiler would hold each of the thread's three indices instead.
+struct RankedBlock : Block {
+  u32 rank_;
+
+  OXSHMEM_INLINE u32 rank() const { return rank_; }
+};
+template <class Scope> OXSHMEM_INLINE Scope ranked(Scope scope) { return scope; }
+OXSHMEM_INLINE RankedBlock ranked(Block block) { return {block, block.rank()}; }
+
 template <class Scope> constexpr bool is_thread = false;
 template <> inline constexpr bool is_thread<Thread> = true;
 template <class Scope> constexpr bool is_wave = false;
 template <> inline constexpr bool is_wave<Wave> = true;
 template <class Scope> constexpr bool is_block = false;
 template <> inline constexpr bool is_block<Block> = true;
+template <> inline constexpr bool is_block<RankedBlock> = true;
 template <class Scope> constexpr bool is_grid = false;
 template <> inline constexpr bool is_grid<Grid> = true;
 
 OXSHMEM_INLINE bool sync_with_leader(Thread) { return true; }
-OXSHMEM_INLINE bool sync_with_leader(Block block) {
+template <class AnyBlock> OXSHMEM_INLINE bool sync_with_leader(AnyBlock block) {
 #ifdef OXSHMEM_HAS_BLOCK_VOTE
   return port::sync_block_any(block.rank() == 0);
 #else
@@ -153,7 +163,7 @@ OXSHMEM_INLINE Block sync_scope(Grid) { return {}; }
 // Runs `f(lanes)` in the scope's first wave, as `in_leader` does in its first thread.
 OXSHMEM_INLINE Wave first_wave(Thread) { return Wave(port::Mask(1) << port::lane()); }
 OXSHMEM_INLINE Wave first_wave(Wave scope) { return scope; }
-OXSHMEM_INLINE Wave first_wave(Block) { return {}; }
+OXSHMEM_INLINE Wave first_wave(Block block) { return Wave(~port::Mask(0) >> (8 * sizeof(port::Mask) - least(block.size(), wave_size))); }
 template <class Scope, class F> OXSHMEM_INLINE void in_first_wave(Scope scope, F f) {
   scope.sync();
   if (!is_block<Scope> || scope.rank() < wave_size) f(first_wave(scope));

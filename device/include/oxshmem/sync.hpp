@@ -16,47 +16,53 @@ template <class Scope> OXSHMEM_INLINE bool publishes(const Team &team, Scope sco
 
 // In checked mode, ends the job if the team has been dropped.
 OXSHMEM_INLINE void check_team(const SavedRound &round) {
-  const Context &ctx = round.ctx;
-  if (ctx.checked_) port::outlined(locate)(ctx.state_, ctx.ring_, round.call, u64(round.team.cells_), sizeof(Pair), true);
+  State *state = round.routes.state;
+  if (state->checked) port::outlined(locate)(state, round.routes.ring, round.call, u64(round.team.cells_), sizeof(Pair), true);
 }
 
-// One thread's part of a sync, from the first members that it has not `notified` and `awaited`.
-OXSHMEM_OUTLINE void finish_sync(const SavedRound &round, u32 notified, u32 awaited, u32 step) {
-  check_team(round);
+// Waits for the cells of the members `first`, `first + step` and so on.
+OXSHMEM_OUTLINE void await_flags(const SavedRound &round, u32 first, u32 step) {
   OXSHMEM_NO_UNROLL
-  for (; notified < u32(round.team.size_); notified += step)
-    if (notified != u32(round.team.rank_)) round.send(notified, 0, 0);
-  OXSHMEM_NO_UNROLL
-  for (; awaited < u32(round.team.size_); awaited += step)
-    if (awaited != u32(round.team.rank_)) round.receive(awaited, 0);
+  for (u32 member = first; member < u32(round.team.size_); member += step)
+    if (member != u32(round.team.rank_)) round.receive(member, 0);
 }
 
 OXSHMEM_OUTLINE void sync_by_levels(const SavedRound &round, bool orders, Wave lanes) {
-  if (lanes.rank() == 0) check_team(round);
   run_steps(round, orders, lanes, [](Step) {});
+}
+
+// The sync of any team, by any route.
+OXSHMEM_OUTLINE void sync_slowly(const SavedRound &round, bool orders, Wave lanes) {
+  if (lanes.rank() == 0) check_team(round);
+  if (round.team.levels_) return port::outlined(sync_by_levels)(round, orders, lanes);
+  OXSHMEM_NO_UNROLL
+  for (u32 member = lanes.rank(); member < u32(round.team.size_); member += lanes.size())
+    if (member != u32(round.team.rank_)) round.send(member, 0, 0);
+  port::outlined(await_flags)(round, lanes.rank(), lanes.size());
+  if (orders) port::acquire();
 }
 
 // Waits for every member. A thread that `orders` has begun the round with a release, and ends with an
 // acquire. What is not done at once is left to one call, during which the team then takes no registers.
 template <class Scope>
 OXSHMEM_INLINE void await_members(const Round<Scope> &round, const Team &team, bool orders, Scope scope) {
-  if (__builtin_expect(team.levels_ != nullptr, 0))
-    return in_first_wave(scope, [&](Wave lanes) { port::outlined(sync_by_levels)(round.saved(), orders, lanes); });
-  u32 me = team.rank_, size = team.size_, notified = scope.rank(), awaited = notified;
+  if (__builtin_expect(!round.is_direct(), 0))
+    return in_first_wave(scope, [&](Wave lanes) { port::outlined(sync_slowly)(round.saved(), orders, lanes); });
+  round.for_others([&](u32 member) { round.template send<true>(member, 0, 0); });
+  u32 member = scope.rank();
   OXSHMEM_NO_UNROLL
-  while (notified < size && (notified == me || round.try_notify(notified))) notified += scope.size();
-  OXSHMEM_NO_UNROLL
-  for (u64 data; notified >= size && awaited < size && (awaited == me || round.try_receive(awaited, 0, data));)
-    awaited += scope.size();
-  if (__builtin_expect(awaited < size, 0)) port::outlined(finish_sync)(round.saved(), notified, awaited, scope.size());
+  for (u64 data; member < u32(team.size_) && (member == u32(team.rank_) || round.try_receive(member, 0, data));)
+    member += scope.size();
+  if (__builtin_expect(member < u32(team.size_), 0)) port::outlined(await_flags)(round.saved(), member, scope.size());
   if (orders) port::acquire();
 }
 
 // Waits for every member. If they `publish`, each then sees what the others stored before.
 template <class Scope>
-OXSHMEM_INLINE void sync_team(const Context &ctx, const Team &team, Call call, bool publish, Scope scope) {
+OXSHMEM_INLINE void sync_team(const Context &ctx, const Team &team, Call call, bool publish, Scope given) {
+  auto scope = ranked(given);
   bool orders = publish && publishes(team, scope);
-  Round<Scope> round(ctx, team, call, scope, orders);
+  Round<decltype(scope)> round(ctx, team, call, scope, orders);
   await_members(round, team, orders, scope);
   round.end();
 }
@@ -78,7 +84,7 @@ OXSHMEM_OUTLINE void compare_argument(const SavedRound &round, Refusal why, u64 
     u64 theirs = member == u32(round.team.rank_) ? mine : round.receive(member, 0);
     bool any_type = why == Refusal::OtherForm && !(mine >> 56 && theirs >> 56);
     if ((theirs ^ mine) << (any_type ? 8 : 0))
-      refuse(round.ctx.state_, round.ctx.ring_, round.call, why, mine, theirs, round.team.world_pe(member));
+      refuse(round.routes.state, round.routes.ring, round.call, why, mine, theirs, round.team.world_pe(member));
   }
 }
 
@@ -86,10 +92,10 @@ OXSHMEM_OUTLINE void compare_each_argument(SavedRound &&round, CallArguments arg
   if (lanes.rank() == 0 && round.team.size_ > 0) check_team(round);
   OXSHMEM_NO_UNROLL
   for (u32 i = 0; i < sizeof arguments / sizeof(u64); ++i) {
-    round.number = Round<Wave>(round.ctx, round.team, round.call, lanes).saved().number;
+    round.number = Round<Wave>(round.routes.context(), round.team, round.call, lanes).saved().number;
     u64 mine = reinterpret_cast<const Alias<u64> *>(&arguments)[i].word;
     port::outlined(compare_argument)(round, Refusal(u32(Refusal::OtherBytes) + i), mine, lanes);
-    Round<Wave>(round, lanes).end();
+    resume(round, lanes, [](const Round<Wave> &resumed) { resumed.end(); });
   }
 }
 
@@ -99,7 +105,7 @@ OXSHMEM_INLINE void compare_arguments(const Context &ctx, const Team &team, Call
                                       Scope scope) {
   if (__builtin_expect(!ctx.checked_, 1)) return;
   in_first_wave(scope, [&](Wave lanes) {
-    port::outlined(compare_each_argument)({ctx, team, 0, call}, arguments, lanes);
+    port::outlined(compare_each_argument)({team, 0, {ctx, team}, call}, arguments, lanes);
   });
 }
 
