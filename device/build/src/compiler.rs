@@ -109,9 +109,9 @@ impl Compiler {
     }
 
     pub fn flags(&self, target: &str) -> Vec<String> {
-        // Otherwise the header's rare paths save registers in accumulators, which the whole kernel
-        // then holds, and a block of 1,024 threads may not fit.
-        let spill = "-mllvm -amdgpu-spill-vgpr-to-agpr=0";
+        // Otherwise the header's rare paths save registers in accumulators, and each keeps its values
+        // in registers that its callees leave alone. The whole kernel then holds all of those.
+        let spill = "-mllvm -amdgpu-spill-vgpr-to-agpr=0 -mllvm -enable-ipra=0";
         let own = match self.kind {
             Kind::Hipcc => format!("-x hip --genco --offload-arch={target} {spill}"),
             Kind::Clang => format!(

@@ -14,7 +14,7 @@ pub fn folder(name: &str) -> PathBuf {
     folder
 }
 
-fn tools() -> PathBuf {
+pub fn tools() -> PathBuf {
     std::env::var_os("OXSHMEM_TOOLS").expect("scripts/test sets OXSHMEM_TOOLS").into()
 }
 

@@ -5,5 +5,6 @@ mod compilers;
 mod disassembly;
 mod heaps;
 mod mocks;
+mod registers;
 mod rocm;
 mod suite;
