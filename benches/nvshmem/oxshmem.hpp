@@ -110,6 +110,10 @@ OXSHMEM_INLINE u64 signal_wait_until(Context ctx, u64 *word, Cmp cmp, u64 value,
   lead([&] { seen = signal_wait_until(ctx, word, cmp, value); });
   return seen;
 }
+OXSHMEM_INLINE void wait_until_all(Context ctx, u64 *words, u32 count, const int *, Cmp cmp, u64 value, Block) {
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) signal_wait_until(ctx, words + i, cmp, value);
+  __syncthreads();
+}
 
 OXSHMEM_INLINE u64 atomic_fetch_add(Context, u64 *at, u64 value, int pe) {
   return nvshmem_uint64_atomic_fetch_add(at, value, pe);

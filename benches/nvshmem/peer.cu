@@ -190,15 +190,18 @@ void experts_example() {
           symmetric<u64>(2 * ctx.pes), symmetric<u64>(ctx.pes * rows), symmetric<u64>(rows),
           tokens, top, hidden};
   u64 round = 0;
+  auto layers = [&](u32 count) {
+    for (u32 i = 0; i < count; ++i) {
+      dispatch_send<<<rows, 128>>>(ctx, l, ++round);
+      dispatch_receive<<<rows, 128>>>(ctx, l, round);
+      combine_send<<<rows, 128>>>(ctx, l, round);
+      combine_receive<<<tokens, 1024>>>(ctx, l, round);
+    }
+  };
   report("experts", 0, median([&] {
-    return microseconds([&] {
-      for (u32 i = 0; i < rounds; ++i) {
-        dispatch_send<<<rows, 128>>>(ctx, l, ++round);
-        dispatch_receive<<<rows, 128>>>(ctx, l, round);
-        combine_send<<<rows, 128>>>(ctx, l, round);
-        combine_receive<<<tokens, 1024>>>(ctx, l, round);
-      }
-    }) / rounds;
+    // These line the PEs up, should one's host start late.
+    layers(rounds);
+    return microseconds([&] { layers(rounds); }) / rounds;
   }));
   std::vector<bf16> output = download(l.output, tokens * hidden);
   for (u32 i = 0; i < tokens * hidden; ++i) {

@@ -63,7 +63,7 @@ settings! {
     gpu: usize = "OXSHMEM_GPU", number,
         "The GPU to use if the program has selected none. Default: by rank on the node.";
     gpu_helpers: u16 = "OXSHMEM_GPU_HELPERS", blocks,
-        "How many blocks are launched to help with one block's long copy; 0 for none. Default: one for each multiprocessor.";
+        "How many blocks are launched to help with one block's long copy, or all: one for each multiprocessor. Default: 0.";
     gpu_collective_blocks: usize = "OXSHMEM_GPU_COLLECTIVE_BLOCKS", positive,
         "The most blocks, and so multiprocessors, that a collective on a stream uses. Default: up to 65.";
     pinned_gpu_heap: bool = "OXSHMEM_GPU_HEAP", gpu_heap,
@@ -115,8 +115,14 @@ pub fn positive(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|n| *n > 0).ok_or_else(|| "expected a whole number above 0".to_owned())
 }
 
+/// As a number of blocks, one for each multiprocessor.
+pub const EVERY_MULTIPROCESSOR: u16 = u16::MAX;
+
 fn blocks(text: &str) -> Result<u16, String> {
-    text.parse().map_err(|_| format!("expected a whole number from 0 to {}", u16::MAX))
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(EVERY_MULTIPROCESSOR);
+    }
+    text.parse().map_err(|_| format!("expected all, or a whole number from 0 to {}", u16::MAX))
 }
 
 /// Parses a time in seconds, which may have a fraction.

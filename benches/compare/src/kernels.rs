@@ -32,20 +32,21 @@ pub fn compare(ours: &Ours, peer: &Path, pes: usize, rounds: usize) -> Result<Ve
     let bench = |args: &str, suffix: &str, helpers: bool| {
         let args = format!("bench --json --heap gpu --samples 7 --sample-time 0.001 {args}");
         let launch = under("run", vec![]);
-        let launch = if helpers { launch } else { launch.env("OXSHMEM_GPU_HELPERS", "0") };
+        let launch = launch.env("OXSHMEM_GPU_HELPERS", if helpers { "all" } else { "0" });
         let job = Job::new(launch, oxshmem, &args.split(' ').collect::<Vec<_>>());
         Side { job, suffix: suffix.into(), helpers }
     };
-    let mut sides = vec![bench("barrier broadcast fcollect alltoall reduce", "", true)];
+    let mut sides = vec![bench("barrier broadcast fcollect alltoall reduce", "", false)];
     let mut groups = vec!["collectives", "examples"];
     if pes == 2 {
         groups.push("pairs");
-        sides.push(bench("put-latency get-latency ping-pong atomics", "", true));
-        sides.push(bench("put-latency --min-size 1M", "", false));
-        sides.push(bench("put-latency put-bandwidth get-bandwidth --min-size 64M", "", true));
+        sides.push(bench("put-latency get-latency ping-pong atomics", "", false));
+        sides.push(bench("put-latency get-latency broadcast alltoall --min-size 1M", "", true));
+        sides.push(bench("put-latency --min-size 64M", "", true));
+        sides.push(bench("put-bandwidth get-bandwidth --min-size 64M", "", false));
         sides.extend(OFFSETS.map(|offsets| {
             let args = format!("put-bandwidth get-bandwidth --min-size 64M --offsets {offsets}");
-            bench(&args, &format!("/{offsets}"), true)
+            bench(&args, &format!("/{offsets}"), false)
         }));
     }
     let launch = under("mps", oxshmem_harness::mpirun(pes))
@@ -89,11 +90,7 @@ pub fn compare(ours: &Ours, peer: &Path, pes: usize, rounds: usize) -> Result<Ve
 impl Side {
     fn case(&self, benchmark: &str, bytes: u64) -> String {
         let (size, op) = (size(bytes), benchmark.split('-').next().unwrap_or_default());
-        let how = match (self.helpers, bytes >= 1 << 20) {
-            (false, _) => ", without helpers",
-            (true, true) => ", borrowing the whole GPU",
-            (true, false) => "",
-        };
+        let how = if self.helpers { ", with helpers" } else { "" };
         match (benchmark, bytes) {
             ("barrier", _) => "barrier".into(),
             ("put-latency", 8) => "put of one element and quiet".into(),

@@ -15,19 +15,34 @@ OXSHMEM_INLINE void copy_words(char *to, const char *from, u32 bytes, u32 rank, 
     *reinterpret_cast<Alias<W> *>(to + at) = *reinterpret_cast<const Alias<W> *>(from + at);
 }
 
-// The aligned words that hold 16 bytes at any address.
-struct __attribute__((aligned(8), may_alias)) Straddle {
-  u64 a, b, c;
+// Where a source starts within an aligned vector: at its start, elsewhere in its first word, or in its second.
+enum class Skew { None, Low, High };
 
-  // The 16 that start `skew` bytes in, which is under 8.
-  OXSHMEM_INLINE Vector shifted(u32 skew) const {
-    u32 words[] = {u32(a), u32(a >> 32), u32(b), u32(b >> 32), u32(c), u32(c >> 32)};
-    OXSHMEM_UNROLL
-    for (u32 i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
-    auto word = [&](u32 i) { return port::funnel(words[i], words[i + 1], skew % 4 * 8); };
-    return {word(0), word(1), word(2), word(3)};
+// The three aligned words that hold 16 bytes at any address.
+struct Straddle {
+  u32 parts[6];
+
+  // With two loads. A third would halve the speed of a large block.
+  template <Skew skew> OXSHMEM_INLINE static Straddle read(const char *at) {
+    Vector v = *reinterpret_cast<const Vector *>(at + (skew == Skew::Low ? 0 : 8));
+    u64 word = reinterpret_cast<const Alias<u64> *>(at + (skew == Skew::Low ? 16 : 0))->word;
+    if (skew == Skew::Low) return {{v.x, v.y, v.z, v.w, u32(word), u32(word >> 32)}};
+    return {{u32(word), u32(word >> 32), v.x, v.y, v.z, v.w}};
+  }
+  // The 16 that start `offset` bytes in, which is under 8.
+  OXSHMEM_INLINE Vector shifted(u32 offset) const {
+    auto part = [&](u32 i) { return offset & 4 ? parts[i + 1] : parts[i]; };
+    auto joined = [&](u32 i) { return port::funnel(part(i), part(i + 1), offset % 4 * 8); };
+    return {joined(0), joined(1), joined(2), joined(3)};
   }
 };
+
+// Runs `f(tag)`, where the tag's `value` is the skew of `from`.
+template <Skew skew> struct SkewTag { static constexpr Skew value = skew; };
+template <class F> OXSHMEM_INLINE void with_skew(const char *from, F f) {
+  if (u64(from) % sizeof(Vector) == 0) return f(SkewTag<Skew::None>{});
+  u64(from) & 8 ? f(SkewTag<Skew::High>{}) : f(SkewTag<Skew::Low>{});
+}
 
 // Aligned vectors, two at a time in each thread.
 OXSHMEM_INLINE void copy_pairs(char *to, const char *from, u32 bytes, u32 rank, u32 size) {
@@ -35,39 +50,40 @@ OXSHMEM_INLINE void copy_pairs(char *to, const char *from, u32 bytes, u32 rank, 
   to += rank * sizeof(Vector), from += rank * sizeof(Vector);
   OXSHMEM_NO_UNROLL
   for (int left = bytes - rank * sizeof(Vector); left > 0; left -= 2 * row, to += 2 * row, from += 2 * row) {
-    Vector first = *reinterpret_cast<const Vector *>(from), second = {};
-    if (u32(left) > row) second = *reinterpret_cast<const Vector *>(from + row);
+    Vector first = port::load_once(reinterpret_cast<const Vector *>(from)), second = {};
+    if (u32(left) > row) second = port::load_once(reinterpret_cast<const Vector *>(from + row));
     *reinterpret_cast<Vector *>(to) = first;
     if (u32(left) > row) *reinterpret_cast<Vector *>(to + row) = second;
   }
 }
 
-// Copies `bytes` of whole vectors, `Depth` at a time in each thread. A `Skewed` source is not aligned. Each
+// Copies `bytes` of whole vectors, `Depth` at a time in each thread, or half as many from a skewed source. Each
 // `Lanes` threads take a tile, so that a thread's addresses differ by constants and need no registers.
-template <u32 Depth, u32 Lanes, bool Skewed, class Signed>
+template <u32 Depth, u32 Lanes, Skew skew, class Signed>
 OXSHMEM_INLINE void copy_tiles(char *to, const char *from, Signed bytes, u32 rank, u32 size) {
-  constexpr int row = Lanes * sizeof(Vector);
+  constexpr bool skewed = skew != Skew::None;
+  constexpr int row = Lanes * sizeof(Vector), rows = skewed ? Depth / 2 : Depth, tile = rows * row;
   if (rank / Lanes >= size / Lanes) return;
-  u32 first = rank / Lanes * Depth * row + rank % Lanes * sizeof(Vector), step = size / Lanes * Depth * row;
-  u32 skew = Skewed ? u64(from) % 8 : 0;
-  to += first, from += first, from -= skew;
+  u32 first = rank / Lanes * tile + rank % Lanes * sizeof(Vector), step = size / Lanes * tile;
+  u32 offset = skewed ? u64(from) % 8 : 0;
+  to += first, from += first, from -= offset;
   OXSHMEM_NO_UNROLL
   for (Signed left = bytes - Signed(first); left > 0; left -= Signed(step), to += step, from += step) {
     // Left to itself, the compiler keeps an address for each vector.
     to = port::opaque(to), from = port::opaque(from);
-    Vector held[Depth] = {};
-    Straddle words[Depth] = {};
+    Vector held[rows] = {};
+    Straddle words[rows] = {};
     OXSHMEM_UNROLL
-    for (int i = 0; i < int(Depth); ++i) {
+    for (int i = 0; i < rows; ++i) {
       if (i && i * row >= left) continue;
-      if (Skewed)
-        words[i] = *reinterpret_cast<const Straddle *>(from + i * row);
+      if (skewed)
+        words[i] = Straddle::read<skew>(from + i * row);
       else
         held[i] = port::load_once(reinterpret_cast<const Vector *>(from + i * row));
     }
     OXSHMEM_UNROLL
-    for (int i = 0; i < int(Depth); ++i)
-      if (!i || i * row < left) *reinterpret_cast<Vector *>(to + i * row) = Skewed ? words[i].shifted(skew) : held[i];
+    for (int i = 0; i < rows; ++i)
+      if (!i || i * row < left) *reinterpret_cast<Vector *>(to + i * row) = skewed ? words[i].shifted(offset) : held[i];
   }
 }
 
@@ -98,27 +114,26 @@ OXSHMEM_INLINE Middle copy_ends(char *to, const char *from, size_t bytes, u32 ra
 }
 
 // At least 64 bytes, by at least `Lanes` threads.
-template <u32 Depth, u32 Lanes>
+template <u32 Depth, u32 Lanes, class Signed = i64>
 OXSHMEM_INLINE void copy_vectors(char *to, const char *from, size_t bytes, u32 rank, u32 size) {
   Middle middle = copy_ends(to, from, bytes, rank, size);
-  if (u64(middle.from) % sizeof(Vector))
-    copy_tiles<Depth / 2, Lanes, true>(middle.to, middle.from, i64(middle.bytes), rank, size);
-  else
-    copy_tiles<Depth, Lanes, false>(middle.to, middle.from, i64(middle.bytes), rank, size);
+  with_skew(middle.from, [&](auto skew) {
+    copy_tiles<Depth, Lanes, decltype(skew)::value>(middle.to, middle.from, Signed(middle.bytes), rank, size);
+  });
 }
 
 // Four vectors are as many as 32 registers hold, and only with a count of 32 bits.
-template <u32 Lanes, bool Skewed>
+template <u32 Lanes, Skew skew>
 OXSHMEM_OUTLINE void copy_tiles_apart(char *to, const char *from, int bytes, u32 rank, u32 size) {
-  copy_tiles<Skewed ? 2 : 4, Lanes, Skewed>(to, from, bytes, rank, size);
+  copy_tiles<4, Lanes, skew>(to, from, bytes, rank, size);
 }
 OXSHMEM_INLINE void copy_middle(char *to, const char *from, int bytes, u32 rank, u32 size) {
-  bool skewed = u64(from) % sizeof(Vector);
-  auto by = [&](auto *function) { port::outlined(function)(to, from, bytes, rank, size); };
-  if (size < tile_lanes)
-    skewed ? by(copy_tiles_apart<1, true>) : by(copy_tiles_apart<1, false>);
-  else
-    skewed ? by(copy_tiles_apart<tile_lanes, true>) : by(copy_tiles_apart<tile_lanes, false>);
+  with_skew(from, [&](auto skew) {
+    if (size < tile_lanes)
+      port::outlined(copy_tiles_apart<1, decltype(skew)::value>)(to, from, bytes, rank, size);
+    else
+      port::outlined(copy_tiles_apart<tile_lanes, decltype(skew)::value>)(to, from, bytes, rank, size);
+  });
 }
 
 constexpr size_t longest_middle = 1 << 30;
@@ -152,16 +167,18 @@ OXSHMEM_INLINE void copy(void *to_, const void *from_, size_t bytes, Scope scope
   const char *from = static_cast<const char *>(from_);
   if (grid && scope.rank() >= most_threads) return;
   u32 rank = scope.rank(), size = grid ? least<size_t>(scope.size(), most_threads) : scope.size();
-  // A call saves registers in every thread, which a large block has enough in flight to do without.
-  constexpr u32 large = 768;
-  // A wave's own values leave the fewest registers.
-  u32 vectors = is_wave<Scope> || grid ? 1 : size >= large ? 16 : 2;
-  if ((bytes < 64 || bytes <= vectors * size * sizeof(Vector)) && (u64(to) | u64(from) | bytes) % 16 == 0)
-    is_wave<Scope> || grid ? copy_words<Vector>(to, from, bytes, rank, size) : copy_pairs(to, from, bytes, rank, size);
-  else if (bytes < 64 || bytes <= size * sizeof(Word))
+  // A call saves registers in every thread. That takes as long as a few steps of a wave, and as eight of a block. A
+  // wave's own values leave no room for two vectors.
+  constexpr u32 steps = grid || is_thread<Scope> ? 1 : 3;
+  bool aligned = (u64(to) | u64(from) | bytes) % 16 == 0;
+  if (aligned && (bytes < 64 || bytes <= (is_wave<Scope> ? steps : 1) * size * sizeof(Vector)))
+    copy_words<Vector>(to, from, bytes, rank, size);
+  else if (is_block<Scope> && aligned && bytes <= 8 * size * 2 * sizeof(Vector))
+    copy_pairs(to, from, bytes, rank, size);
+  else if (bytes < 64 || bytes <= (steps + is_block<Scope>) * size * sizeof(Word))
     copy_words<Word>(to, from, bytes, rank, size);
-  else if (grid && size >= tile_lanes)
-    copy_vectors<4, tile_lanes>(to, from, bytes, rank, size);
+  else if (grid && size >= tile_lanes && bytes <= longest_middle)
+    copy_vectors<4, tile_lanes, int>(to, from, bytes, rank, size);
   else
     port::outlined(copy_long)(to, from, bytes, rank, size);
 }

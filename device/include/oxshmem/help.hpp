@@ -82,8 +82,8 @@ template <size_t Align, class Scope>
 OXSHMEM_INLINE void copy(const Context &ctx, char *to, const char *from, size_t bytes, Scope scope) {
   constexpr size_t min_shared_bytes = 1 << 20;
   if constexpr (is_block<Scope>)
-    if (__builtin_expect(bytes >= min_shared_bytes, 0) && ctx.helped_ && scope.size() >= tile_lanes &&
-        bytes / min_shared_bytes >= Grid{}.blocks())
+    if (__builtin_expect(bytes >= min_shared_bytes, 0) && port::compute_now(ctx.helped_) &&
+        scope.size() >= tile_lanes && bytes / min_shared_bytes >= Grid{}.blocks())
       return copy_with_help(ctx.state_, to, from, bytes);
   copy<Align>(to, from, bytes, scope);
 }

@@ -52,6 +52,7 @@ template <class Scope>
 OXSHMEM_OUTLINE void move_slowly(State *state, const void *at, char *local, size_t bytes, u32 ring, int pe, u8 how,
                                  Scope scope) {
   Move job{state, at, local, bytes, ring, pe, how};
+  port::keep_on_stack(scope);
   Route remote = job.route(scope);
   if (!remote.mapped())
     return port::outlined(offload_transfer)(job.state, job.ring, remote.bits, job.pe, job.local, job.bytes, {scope, job.how});

@@ -4,6 +4,13 @@
 
 using namespace oxshmem;
 
+// The layer is bound by memory, so on a GPU that holds 2,048 threads in each multiprocessor it asks for all of them.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define BLOCKS_OF(threads) __launch_bounds__(threads, 2048 / threads)
+#else
+#define BLOCKS_OF(threads) __launch_bounds__(threads)
+#endif
+
 // Where one choice of one token goes. `slot` counts this PE's rows for that PE.
 struct Choice { u32 pe, slot, expert; };
 
@@ -23,7 +30,7 @@ struct Layer {
 
 struct alignas(16) Eight { bf16 values[8]; };
 
-extern "C" __global__ void __launch_bounds__(128) dispatch_send(Context ctx, Layer l, u64 round) {
+extern "C" __global__ void BLOCKS_OF(128) dispatch_send(Context ctx, Layer l, u64 round) {
   u32 rows = l.token_count * l.top, me = ctx.my_pe();
   for (u32 pe = Grid{}.rank(); pe < u32(ctx.n_pes()); pe += Grid{}.size())
     signal_set(ctx, l.announced + round % 2 * ctx.n_pes() + me, round << 32 | l.counts[pe], pe);
@@ -37,10 +44,11 @@ extern "C" __global__ void __launch_bounds__(128) dispatch_send(Context ctx, Lay
 
 // Runs `f(sender, row, expert, choice)` for this block's share of the inbox, as the rows arrive.
 template <class F> OXSHMEM_INLINE void each_row(const Context &ctx, const Layer &l, u64 round, F f) {
+  u64 *announced = l.announced + round % 2 * ctx.n_pes();
+  wait_until_all(ctx, announced, ctx.n_pes(), nullptr, Cmp::Ge, round << 32, Block{});
   u32 skip = Grid{}.block();
   for (int pe = 0; pe < ctx.n_pes(); ++pe) {
-    u64 *announced = l.announced + round % 2 * ctx.n_pes() + pe;
-    u32 count = signal_wait_until(ctx, announced, Cmp::Ge, round << 32, Block{});
+    u32 count = announced[pe];
     for (; skip < count; skip += Grid{}.blocks()) {
       size_t row = pe * l.token_count * l.top + skip;
       u32 label = signal_wait_until(ctx, l.arrived + row, Cmp::Ge, round << 32, Block{});
@@ -51,7 +59,7 @@ template <class F> OXSHMEM_INLINE void each_row(const Context &ctx, const Layer 
 }
 
 // An expert here multiplies by a number of its own.
-extern "C" __global__ void __launch_bounds__(128) dispatch_receive(Context ctx, Layer l, u64 round) {
+extern "C" __global__ void BLOCKS_OF(128) dispatch_receive(Context ctx, Layer l, u64 round) {
   each_row(ctx, l, round, [&](int, bf16 *row, u32 expert, u32) {
     for (u32 i = Block{}.rank(); i < l.hidden / 8; i += Block{}.size()) {
       Eight eight = reinterpret_cast<Eight *>(row)[i];
@@ -61,14 +69,14 @@ extern "C" __global__ void __launch_bounds__(128) dispatch_receive(Context ctx, 
   });
 }
 
-extern "C" __global__ void __launch_bounds__(128) combine_send(Context ctx, Layer l, u64 round) {
+extern "C" __global__ void BLOCKS_OF(128) combine_send(Context ctx, Layer l, u64 round) {
   each_row(ctx, l, round, [&](int pe, bf16 *row, u32, u32 choice) {
     put_signal(ctx, l.answers + size_t(choice) * l.hidden, row, l.hidden, l.answered + choice, round,
                Signal::Set, pe, Block{});
   });
 }
 
-extern "C" __global__ void __launch_bounds__(1024) combine_receive(Context ctx, Layer l, u64 round) {
+extern "C" __global__ void BLOCKS_OF(1024) combine_receive(Context ctx, Layer l, u64 round) {
   for (size_t token = Grid{}.block(); token < l.token_count; token += Grid{}.blocks()) {
     for (u32 k = Block{}.rank(); k < l.top; k += Block{}.size())
       signal_wait_until(ctx, l.answered + token * l.top + k, Cmp::Ge, round);

@@ -30,7 +30,8 @@ fn long_collectives_and_odd_offsets_run(card: Card) {
     let two = || vec![Launch::mapped(2)];
     bench(card, two(), "broadcast reduce fcollect alltoall --min-size 1025k", "\n1049600 ");
     // The longest that one block does, with helpers.
-    bench(card, two(), "broadcast alltoall --min-size 1M --max-size 1M", "\n1048576 ");
+    let helped = vec![Launch::mapped(2).env("OXSHMEM_GPU_HELPERS", "all")];
+    bench(card, helped, "broadcast alltoall --min-size 1M --max-size 1M", "\n1048576 ");
     bench(
         card,
         two(),

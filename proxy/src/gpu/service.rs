@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use oxshmem_core::segment::Segments;
+use oxshmem_core::settings::EVERY_MULTIPROCESSOR;
 use oxshmem_core::{Error, Result, error};
 use oxshmem_device::{Global, Gpu};
 
@@ -28,7 +29,7 @@ pub struct Service {
 impl Service {
     /// Attaches `gpu` to `proxy`. `segments` holds a GPU segment already, whose mapped PEs are those of
     /// every later one. No PE may address the GPU's memory through the proxy before this returns.
-    /// `helpers` is how many blocks help with a long copy; by default, one for each multiprocessor.
+    /// `helpers` is how many blocks help with a long copy, as the setting gives it.
     pub fn attach(
         proxy: &Proxy,
         gpu: &Gpu,
@@ -39,7 +40,10 @@ impl Service {
         exit: Exit,
     ) -> Result<Self> {
         let pinned = gpu.alloc_pinned(size_of::<Pinned>())?;
-        let blocks = helpers.unwrap_or(gpu.info().multiprocessors as u16);
+        let blocks = match helpers {
+            Some(EVERY_MULTIPROCESSOR) => gpu.info().multiprocessors as u16,
+            blocks => blocks.unwrap_or(0),
+        };
         let table = DeviceTable::new(gpu, segments, me, pinned.address(), blocks > 0, checker)?;
         let shared = Arc::new(GpuShared::new(table, pinned));
         proxy.attach_gpu(Box::new(DeviceMemory::new(gpu, shared.clone())?))?;

@@ -260,8 +260,8 @@ fn more_threads_than_cells_all_get_their_turn(card: Card) {
 
 /// Two blocks contend for the helpers. Rounds go on until helpers have taken part, or the job times out.
 fn a_long_copy_is_right_with_helpers_and_without(card: Card) {
-    for (helpers, absent) in [("", 0u32), ("", 1), ("0", 0)] {
-        let wanted = helpers.is_empty() && absent == 0;
+    for (helpers, absent) in [("all", 0u32), ("3", 1), ("", 0)] {
+        let wanted = !helpers.is_empty() && absent == 0;
         let launch = prepared(card, Launch::mapped(2)).env("OXSHMEM_GPU_HELPERS", helpers);
         launch.run(body(&TRANSFERS, |pe| {
             let (pitch, rounds): (u32, u32) = pe.sized((2_200_000, 2), (5_000_000, 12));
