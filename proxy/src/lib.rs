@@ -23,7 +23,7 @@ mod protocol;
 mod transfer;
 mod transport;
 
-pub use engine::{Activity, Call, Config, Proxy, RequestSource, Submitter, Ticket};
+pub use engine::{Activity, Attending, Call, Config, Proxy, RequestSource, Submitter, Ticket};
 pub use protocol::{
     ALL_CONTEXTS, ContextId, EACH_BYTES, Each, EachOp, INDEX_BYTES, INLINE_BYTES, Local,
     MAX_CONTEXTS, RemoteOp,

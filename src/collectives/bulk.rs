@@ -16,7 +16,7 @@ use oxshmem_core::Result;
 use oxshmem_core::atomic::{Amo, AtomicOp, Width};
 use oxshmem_core::copy::{read, write};
 use oxshmem_core::segment::{Addr, MAX_PES};
-use oxshmem_proxy::{RemoteOp, Ticket};
+use oxshmem_proxy::{Attending, RemoteOp, Ticket};
 use parking_lot::MutexGuard;
 
 use super::area::word;
@@ -83,6 +83,7 @@ pub(super) struct Bulk<'c, 'g> {
     /// The sends whose sources may still be in use.
     sends: Vec<Ticket>,
     _workspace: MutexGuard<'g, ()>,
+    _attending: Option<Attending<'g>>,
 }
 
 impl<'g> Collective<'g> {
@@ -112,6 +113,7 @@ impl<'g> Collective<'g> {
             source: agreed(source, not_source),
             sends: Vec::new(),
             _workspace: workspace,
+            _attending: (!self.is_one_node()).then(|| self.ep.proxy.attend()),
             call: self,
         }))
     }

@@ -19,6 +19,9 @@ pub(super) enum Plan {
     Doubling { delegator: Option<LeaderStep>, steps: Vec<LeaderStep> },
 }
 
+/// The most nodes that send to each other directly.
+pub(super) const MOST_DIRECT: usize = 8;
+
 impl Plan {
     /// Every step. The partner's plan has the same step, with this node as its partner.
     pub fn steps(&self) -> impl Iterator<Item = LeaderStep> {
@@ -44,6 +47,9 @@ pub(super) struct Levels {
     pub areas: Box<[usize]>,
     /// This node's plan, if there are others.
     pub plan: Option<Plan>,
+    /// Whether a round takes one step in place of the plan's, in which each node sends to every other.
+    /// That is for a few nodes whose lanes can share those sends, two at most for each.
+    pub is_direct: bool,
     /// This node's number.
     pub index: usize,
     /// The fewest members that a node has.
@@ -70,10 +76,12 @@ impl Levels {
         let index = starts.partition_point(|start| *start as usize <= seat) - 1;
         let node = starts[index] as usize..starts[index + 1] as usize;
         let widths = starts.windows(2).map(|pair| (pair[1] - pair[0]) as usize);
+        let (count, narrowest) = (starts.len() - 1, widths.clone().min().unwrap_or(1));
         Self {
+            is_direct: (3..=MOST_DIRECT.min(2 * narrowest)).contains(&count),
             areas: ranks[node.clone()].iter().map(|rank| area(*rank as usize)).collect(),
             plan: (starts.len() > 2).then(|| plan(starts.len() - 1, index)),
-            narrowest: widths.clone().min().unwrap_or(1),
+            narrowest,
             widest: widths.max().unwrap_or(1),
             ranks: if ranks.is_sorted() { Box::default() } else { ranks.into() },
             node,
@@ -126,6 +134,22 @@ impl Levels {
     #[inline(always)]
     pub fn lane(&self) -> usize {
         self.seat - self.node.start
+    }
+
+    /// In a [direct](Self::is_direct) round, the lane that exchanges with another node, and its step. Both
+    /// nodes use the same lane.
+    pub fn direct_step(&self, partner: usize) -> (usize, LeaderStep) {
+        let turn = (self.index + partner) % self.nodes();
+        (turn % self.narrowest, LeaderStep { partner, inbox: turn / self.narrowest })
+    }
+
+    /// The steps that this member takes in a round.
+    pub fn own_steps(&self) -> impl Iterator<Item = LeaderStep> {
+        let direct =
+            self.others().take_while(|_| self.is_direct).map(|node| self.direct_step(node));
+        let plan = self.plan.iter().filter(|_| !self.is_direct).flat_map(Plan::steps);
+        let steps = direct.chain(plan.map(|step| (0, step)));
+        steps.filter(|(lane, _)| *lane == self.lane()).map(|(_, step)| step)
     }
 
     /// The node of `rank`.

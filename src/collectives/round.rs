@@ -224,7 +224,7 @@ impl Collective<'_> {
     fn summarize(&mut self, merge: Merge) -> Result<Summary> {
         let levels = self.levels;
         let (node, plan) = (levels.node.clone(), levels.plan.as_ref());
-        if plan.is_none() || levels.lane() == 0 {
+        if levels.lane() == 0 || plan.is_none() || levels.own_steps().next().is_some() {
             self.await_node()?;
             let posts = node.clone().map(|seat| {
                 let header = self.header(self.area(seat));
@@ -238,7 +238,8 @@ impl Collective<'_> {
             let summary = posts.reduce(Summary::then).expect("a node has a member");
             let Some(plan) = plan else { return Ok(summary) };
             self.lead(plan, summary, merge)?;
-        } else {
+        }
+        if levels.lane() > 0 {
             self.await_stamp((node.start, TOTAL), levels.rank_in(node.start))?;
         }
         Ok(self.outcome())

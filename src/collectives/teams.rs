@@ -1,6 +1,6 @@
 //! A PE's state in each of its groups, and how it leaves one.
 //!
-//! A member that drops a group tells its node and, if it is the node's leader, the leaders that it
+//! A member that drops a group tells its node, and the members of other nodes that it
 //! exchanges with. They count departures to learn when their [slot](super::slots) is free. A member
 //! that goes on using the group learns from the same notice that it waits in vain.
 
@@ -12,7 +12,7 @@ use oxshmem_core::segment::Addr;
 use oxshmem_proxy::Local;
 
 use super::area::{DEPARTED, LAST_DEPARTURE, word};
-use super::levels::{Levels, Plan};
+use super::levels::Levels;
 use super::members::Members;
 use super::set_cache::SetCache;
 use super::set_inbox::SetInbox;
@@ -75,9 +75,8 @@ impl GroupState {
 
     /// The PEs of other nodes that write to this member's area, and it to theirs.
     fn partners(&self) -> impl Iterator<Item = usize> {
-        let plan = self.levels.plan.iter().filter(|_| self.levels.lane() == 0);
-        plan.flat_map(Plan::steps)
-            .filter_map(|step| self.members.get(self.levels.member(step.partner, 0)))
+        let rank = |node: usize| self.levels.member(node, self.levels.lane());
+        self.levels.own_steps().filter_map(move |step| self.members.get(rank(step.partner)))
     }
 
     /// Tells this member's node and its partners that `pe` left after the round `last`, and adds

@@ -141,3 +141,33 @@ fn a_wide_sum_rounds_once_and_has_one_nan() {
         Ok(())
     });
 }
+
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
+fn lanes_that_send_to_every_node_keep_the_order_of_the_tree() {
+    in_job(&Launch::nodes(8, 2), |world| {
+        for size in [6, 8] {
+            let team = world.split_strided(0, 1, size)?;
+            // Lone PEs exchange by recursive doubling, and a zero changes no sum.
+            let lone = world.split_strided(0, 2, size / 2)?;
+            let Some(team) = team else { continue };
+            let mine = Vec::from_iter(
+                (0..PERIOD).map(|at| lone.as_ref().map_or(0.0, |_| value(team.pe(), at))),
+            );
+            let results = |team: &Team<'_>| {
+                let [mut below, mut all] = [mine.clone(), mine.clone()];
+                team.exclusive_scan(Op::Sum, &mut below, &mine)?;
+                team.reduce_in_place(Op::Sum, &mut all).map(|()| [below, all])
+            };
+            let got = results(&team)?;
+            assert!(lone.as_ref().map(results).transpose()?.is_none_or(|want| got == want));
+            assert_eq!(team.fcollect_value(team.pe())?, Vec::from_iter(0..size));
+            let odd = if team.pe() == 3 { team.sync() } else { team.reduce(Op::Sum, 1).map(drop) };
+            assert_error(odd, ErrorKind::Mismatch, &["PE 3 is in a barrier"]);
+            if team.pe() != 5 {
+                assert_error(team.sync(), ErrorKind::Mismatch, &["has destroyed"]);
+            }
+        }
+        Ok(())
+    });
+}

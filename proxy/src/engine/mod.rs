@@ -37,7 +37,7 @@ mod waking_tests;
 
 pub use calls::Call;
 pub use progress::Activity;
-pub use proxy::{Config, Proxy};
+pub use proxy::{Attending, Config, Proxy};
 pub use request_source::{RequestSource, Submitter};
 #[cfg(feature = "gpu")]
 pub use thread::is_proxy_thread;

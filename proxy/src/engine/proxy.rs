@@ -209,7 +209,7 @@ impl Proxy {
         let mut locked = self.shared.lock();
         let mut rings = false;
         let submitted = locked.engine.submit_for_program(ctx, submit).and_then(|ticket| {
-            rings = self.shared.needs_ring.load(Relaxed) && locked.engine.has_unsent()?;
+            rings = self.shared.wants_ring() && locked.engine.has_unsent()?;
             Ok(ticket)
         });
         drop(locked);
@@ -365,6 +365,13 @@ impl Proxy {
         (0..MOST_POLLS).take_while(|_| self.is_active() && poll()).for_each(drop);
     }
 
+    /// Until the guard is dropped, the caller polls whenever it is not copying or computing, so the proxy
+    /// thread, which may share its core, is not woken for what it starts and does not take over.
+    pub fn attend(&self) -> Attending<'_> {
+        self.shared.attendants.fetch_add(1, Relaxed);
+        Attending(self)
+    }
+
     /// Frees what a quiet context holds, and makes it strictly ordered again. It may be reused.
     pub fn release(&self, ctx: ContextId) {
         self.shared.lock().engine.release(ctx);
@@ -505,6 +512,24 @@ impl Proxy {
     /// be leaked. That is so until a shutdown has succeeded.
     pub fn network_may_use_memory(&self) -> bool {
         self.shared.lock().engine.io.transports.network.is_some()
+    }
+}
+
+/// See [`Proxy::attend`].
+#[must_use]
+pub struct Attending<'a>(&'a Proxy);
+
+impl Drop for Attending<'_> {
+    fn drop(&mut self) {
+        let Self(proxy) = self;
+        proxy.shared.attendants.fetch_sub(1, Relaxed);
+        // Any thread may have left something unsent meanwhile. The proxy thread meets an error again.
+        let mut locked = proxy.shared.lock();
+        let rings = proxy.shared.wants_ring() && locked.engine.has_unsent().unwrap_or(true);
+        drop(locked);
+        if rings && proxy.shared.needs_ring.swap(false, Relaxed) {
+            proxy.ring_thread();
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The engine behind its lock, as the proxy thread and the program's threads share it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use oxshmem_core::{Error, Result};
@@ -115,6 +115,8 @@ pub struct SharedEngine {
     /// A thread of the program holds the lock for a poll or for bulk data. Either can take as long as
     /// a fragment's copy.
     pub program_transfers: AtomicBool,
+    /// How many of the program's threads are [attending](crate::Proxy::attend).
+    pub attendants: AtomicU32,
     /// The system's number for the proxy thread, or 0.
     pub thread_id: AtomicI32,
 }
@@ -136,6 +138,7 @@ impl SharedEngine {
             streams_until: AtomicU64::new(0),
             started: Instant::now(),
             program_transfers: AtomicBool::new(false),
+            attendants: AtomicU32::new(0),
             thread_id: AtomicI32::new(0),
         }
     }
@@ -143,6 +146,12 @@ impl SharedEngine {
     #[inline(always)]
     pub fn lock(&self) -> EngineGuard<'_, Locked> {
         self.locked.lock()
+    }
+
+    /// Whether a thread that leaves something unsent must ring the proxy thread. Ask under the lock.
+    #[inline(always)]
+    pub fn wants_ring(&self) -> bool {
+        self.needs_ring.load(Relaxed) && self.attendants.load(Relaxed) == 0
     }
 
     /// Takes the lock unless its holder seems stuck, which must not stop a stall report too.

@@ -241,7 +241,6 @@ impl Engine {
         let pe = self.outbound[index as usize].pe;
         let word = self.direct_word(signal, amo, pe)?;
         let data = if len == 0 { word } else { locate(&self.segments, to, len, pe)? };
-        let at = if len == 0 { signal } else { to.max(signal) };
         self.outbound[index as usize].run = Run::NONE;
         // SAFETY: the caller's promise, and both addresses have been checked.
         unsafe {
@@ -249,7 +248,9 @@ impl Engine {
                 (Some(data), Some(word)) if !self.outbound[index as usize].awaits_messages() => {
                     self.submit_direct(index, op, Direct::Mapped(data), Some(word), false)
                 }
-                _ => self.submit_message(index, op, at, false),
+                // The signal decides whether this counts as the program's data. One in the library's own
+                // segment is awaited by its target, which then needs no ring, and no barrier's quiet.
+                _ => self.submit_message(index, op, signal, false),
             }
         }
     }

@@ -102,6 +102,7 @@ impl<'a> Thread<'a> {
         let program_polled = shared.program_polled();
         let program_polls = now < program_polled + PROGRAM_POLL_INTERVAL
             || shared.program_transfers.load(Relaxed)
+            || shared.attendants.load(Relaxed) > 0 && !self.schedule.expects_kernel()
             || shared.stream_left(now).is_some() && !self.schedule.expects_kernel();
         self.schedule.program_polled(program_polled.min(now));
         if shared.kernel_launched.swap(false, Relaxed) {

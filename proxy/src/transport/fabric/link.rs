@@ -100,6 +100,11 @@ impl Transport for SharedLink {
     fn send(&mut self, pe: usize, message: Vec<u8>, spare: &mut Buffers) -> Result<()> {
         let mut link = self.lock()?;
         link.packets.send(pe, Kind::Message, message);
+        // A socket has usually taken it already. Until that is known, its sender would wake the proxy thread.
+        let queue = &mut link.packets.queue;
+        if queue.is_busy() && queue.endpoint.offer.uses_sockets() {
+            queue.poll()?;
+        }
         link.give_back(spare);
         Ok(())
     }
