@@ -27,7 +27,11 @@ use context_ids::ContextIds;
 pub(crate) use context_ids::ContextTracker;
 pub use control::{CONTROL_SEGMENT, ControlSegment, MAX_TEAMS};
 #[cfg(feature = "gpu")]
-use gpu::RawGpu;
+use gpu::{
+    RawGpu,
+    relay::Plot,
+    team_handle::{ScratchLayout, TeamHandle},
+};
 pub(crate) use wait::Origin;
 pub use wait::{Caller, interruptible};
 
@@ -365,6 +369,22 @@ impl Endpoint {
                 .quiet(&self.proxy, |done| self.wait_at(at, || done().then_some(()), what));
         }
         Ok(())
+    }
+
+    /// Lets streams' collectives on a new team cross the network through `plot`, if the job has several nodes.
+    #[cfg(feature = "gpu")]
+    #[track_caller]
+    pub(crate) fn relay_team(
+        &self,
+        plot: Plot,
+        team: (&TeamHandle, ScratchLayout),
+        members: &[i32],
+    ) -> Result<()> {
+        let Some(relay) = &self.opened_gpu().relay else { return Ok(()) };
+        if relay.has_been_used(plot) {
+            self.quiet_kernels()?;
+        }
+        relay.add(plot, team, members)
     }
 
     /// Whether a stream that the library made has work queued.

@@ -11,8 +11,9 @@ use oxshmem_core::{ErrorKind, Result, error};
 use super::buffer::FreedWhenIdle;
 use super::{Argument, Gpu};
 use crate::api::array::Allocation;
-use crate::collectives::{CallKind, Group, Tag};
+use crate::collectives::{CallKind, Group, Op, Reducer, Tag};
 use crate::endpoint::gpu::RawGpu;
+use crate::endpoint::gpu::relay::Plot;
 use crate::endpoint::gpu::team_handle::TeamHandle;
 use crate::runtime::Runtime;
 use crate::runtime::gpu_numbers::{end_of_numbers, place_in_pool};
@@ -34,14 +35,29 @@ pub fn create_team(
             }
             _ => error,
         });
-    let scratch = Allocation::new(rt, scratch?);
+    let scratch = Scratch(Allocation::new(rt, scratch?));
+    let (Allocation { addr, local, .. }, plot) = (&scratch.0, spare_plot(rt)?);
     let handle = members.map(|group| {
         let members: Vec<i32> = group.members().iter().map(|pe| pe as i32).collect();
-        TeamHandle::initialize(&rt.placement, device, (scratch.local, *team_layout), &members)
+        let handle =
+            TeamHandle::initialize(&rt.placement, device, (*local, *team_layout), &members)?;
+        plot.map_or(Ok(()), |plot| rt.relay_team(plot, (&handle, *team_layout), &members))?;
+        Ok(handle)
     });
-    let tag = Tag::new(CallKind::Initialize, scratch.addr.0, 0);
+    let tag = Tag::new(CallKind::Initialize, addr.0, 0);
     let handle = rt.world().agree(tag, handle.transpose())?;
-    Ok((handle, Box::new(FreedWhenIdle::new(rt, Scratch(scratch)))))
+    Ok((handle, Box::new(FreedWhenIdle::new(rt, scratch))))
+}
+
+/// Collective over the job: a plot of the relay that is free on every PE, if there is one.
+#[track_caller]
+fn spare_plot(rt: &Runtime) -> Result<Option<Plot>> {
+    let Some(relay) = &rt.opened_gpu().relay else { return Ok(None) };
+    let mut free = relay.free_plots();
+    let (words, count) = (free.as_mut_ptr().cast(), free.len());
+    // SAFETY: the array has these words.
+    unsafe { rt.world().reduce(words, words, count, Reducer::of::<u64>(Op::And)?) }?;
+    Ok((0..64 * count).find(|bit| free[bit / 64] >> (bit % 64) & 1 == 1).map(Plot::Spare))
 }
 
 /// Collective over the job the first time: the untyped [`Gpu::enable_team_numbers`].
@@ -103,6 +119,7 @@ struct Scratch(Allocation);
 impl Drop for Scratch {
     fn drop(&mut self) {
         let Self(allocation) = self;
+        allocation.rt.opened_gpu().relay.as_ref().inspect(|relay| relay.remove(allocation.local));
         if allocation.rt.settings.check == Some(true) {
             let mut destroyed = allocation.rt.opened_gpu().destroyed_teams.lock();
             destroyed.push_back(allocation.addr);

@@ -17,6 +17,7 @@ use super::gpu_choice::{compare_choices, own_multiprocessors};
 use crate::collectives::{CallKind, Tag};
 use crate::endpoint::gpu::RawGpu;
 use crate::endpoint::gpu::kernels::Kernels;
+use crate::endpoint::gpu::relay::{Plot, Relay};
 use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 use crate::shm::{Memfd, PinnedHeap};
 
@@ -97,6 +98,7 @@ impl Runtime {
         let maps_node = self.placement.node.iter().all(maps);
         layout.nodes_are_mapped = self.world().min_max(tag, maps_node.into())?.least == 1;
         let scratch = (self.local_address(address), layout);
+        let relay = self.open_relay(tag, &device, layout.nodes_are_mapped)?;
         let (segments, checker) = (Arc::clone(&self.segments), self.kernel_checker());
         let helpers = self.settings.gpu_helpers;
         let monitor = Arc::clone(&self.monitor);
@@ -106,6 +108,11 @@ impl Runtime {
         let ready = service.and_then(|service| {
             let world_team =
                 TeamHandle::publish_world(&self.placement, &device, &service, scratch)?;
+            if let Some(relay) = &relay {
+                let members = Vec::from_iter(0..self.pes() as i32);
+                relay.add(Plot::OfNumber(0), (&world_team, layout), &members)?;
+                relay.view(&world_team, false)?;
+            }
             Ok((world_team, Kernels::load(&device)?, service))
         });
         let (world_team, kernels, service) = self.world().agree(tag, ready)?;
@@ -123,8 +130,20 @@ impl Runtime {
             users,
             own_multiprocessors: own_multiprocessors(&device, users),
             service,
+            relay,
             device,
         })
+    }
+
+    /// Collective: opens the relay, if the job has several nodes and every PE's limits allow one.
+    #[track_caller]
+    fn open_relay(&self, tag: Tag, device: &Gpu, are_mapped: bool) -> Result<Option<Relay>> {
+        if self.placement.node.len() == self.pes() {
+            return Ok(None);
+        }
+        let plots = self.world().min_max(tag, Relay::plots_within_limits() as u64)?.least as usize;
+        let open = || Relay::open((&self.placement, &self.segments), device, plots, are_mapped);
+        self.world().agree(tag, (plots > 0).then(open).transpose())
     }
 
     /// With `OXSHMEM_CHECK`, the function that checks a kernel's access against its allocation.

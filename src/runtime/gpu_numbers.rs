@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::Endpoint;
+use crate::endpoint::gpu::relay::Plot;
 use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 
 /// The numbers that are given only to those who ask for them. 0 is the world's.
@@ -66,6 +67,7 @@ impl Table {
         let handle =
             TeamHandle::initialize(&ep.placement, &gpu.device, (base, layout), &entry.members)?;
         entry.handle = Some(handle);
+        ep.relay_team(Plot::OfNumber(number), (&handle, layout), &entry.members)?;
         gpu.service.set_team(number, bytemuck::cast(handle))
     }
 }
@@ -132,8 +134,9 @@ impl TeamNumbers {
     /// Frees a number on this PE, whose kernels no longer use it.
     pub fn release(&self, ep: &Endpoint, number: usize) {
         let table = &mut *self.0.lock();
-        let shown = table.taken.remove(&number).is_some_and(|entry| entry.handle.is_some());
-        if shown && !ep.has_ended() {
+        let shown = table.taken.remove(&number).and_then(|entry| entry.handle);
+        if let Some(team) = shown.filter(|_| !ep.has_ended()) {
+            ep.opened_gpu().relay.as_ref().inspect(|relay| relay.remove(team.scratch()));
             // If the GPU has failed, its next call says so.
             _ = ep.opened_gpu().service.set_team(number, Zeroable::zeroed());
         }

@@ -77,6 +77,8 @@ impl Drop for Runtime {
         if self.proxy.network_may_use_memory() {
             self.host_heap.get().inspect(|heap| heap.leak());
             self.control.leak();
+            #[cfg(feature = "gpu")]
+            self.gpu().and_then(|gpu| gpu.relay.as_ref()).inspect(|relay| relay.leak());
         }
     }
 }

@@ -112,6 +112,27 @@ impl Mapping {
         Ok(Self::new(start.map_err(|errno| refused("map", bytes, errno))?, bytes, at.is_some()))
     }
 
+    /// Like [`inaccessible`](Self::inaccessible), at an address that suits huge pages. The second mapping
+    /// reserves the range, and must outlive the first.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn inaccessible_and_aligned(
+        file: BorrowedFd<'_>,
+        bytes: usize,
+    ) -> Result<[Self; 2]> {
+        let reserved = Self::reserve(bytes)?;
+        let at = Some(Reservation::address(&reserved));
+        // SAFETY: nothing uses the reservation yet.
+        Ok([unsafe { Self::of_file(file, bytes, at, ProtFlags::empty()) }?, reserved])
+    }
+
+    /// Reserves `bytes` that start at a multiple of the granule.
+    fn reserve(bytes: usize) -> Result<Self> {
+        let bytes = bytes + GRANULE;
+        // SAFETY: the kernel picks the range.
+        let start = unsafe { map_nothing(0, bytes, MapFlags::empty()) };
+        Ok(Self::new(start.map_err(|errno| refused("reserve", bytes, errno))?, bytes, false))
+    }
+
     fn new(start: *mut c_void, bytes: usize, reserved: bool) -> Self {
         Self { address: start.expose_provenance(), bytes, reserved, file: Mutex::new(None) }
     }
@@ -189,7 +210,7 @@ unsafe fn advise(address: usize, bytes: usize, advice: libc::c_int) -> Result<()
 
 /// Takes the pages of the `bytes` at `address` now, which turns a later SIGBUS into an error.
 /// `allocate` takes those at an offset and a length.
-fn take_pages(
+pub(crate) fn take_pages(
     address: usize,
     bytes: usize,
     allocate: impl Fn(usize, usize) -> Result<(), Errno>,
@@ -227,14 +248,7 @@ unsafe impl Backing for Memfd {
     }
 
     fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
-        let bytes = bytes + GRANULE;
-        // SAFETY: the kernel picks the range.
-        let start = unsafe { map_nothing(0, bytes, MapFlags::empty()) };
-        Ok(Some(Box::new(Mapping::new(
-            start.map_err(|errno| refused("reserve", bytes, errno))?,
-            bytes,
-            false,
-        ))))
+        Ok(Some(Box::new(Mapping::reserve(bytes)?)))
     }
 
     fn admit(&self, bytes: usize, held: usize) -> Result<()> {

@@ -6,6 +6,8 @@ mod memfd;
 mod pinned;
 
 pub use headroom::headroom;
+#[cfg(feature = "gpu")]
+pub(crate) use memfd::take_pages;
 pub use memfd::{Mapping, Memfd, sparse_file};
 #[cfg(feature = "gpu")]
 pub(crate) use pinned::PinnedHeap;

@@ -50,6 +50,9 @@ enum class Kind : u8 {
   Check,     // a pointer and a length; `check` packs the rest
   Name,      // the call's number, for the same thread's next `Check`
   Exit,      // the job's exit status
+  // A symmetric address in this PE's host memory; the length, and above it (32) how far before the data a word
+  // lies that is then set. That gets the cell's use, and below it the detail.
+  PutFlagged,
 };
 
 // Commands of four words. The top bit of each alternates with every lap of the ring, so the proxy can tell

@@ -34,6 +34,13 @@ pub enum RingRequest {
         local: Addr,
         len: usize,
     },
+    /// A put from this PE's symmetric host memory, after which the target's word `flag` gets `value`.
+    PutFlagged {
+        local: Addr,
+        len: usize,
+        flag: Addr,
+        value: u64,
+    },
     Atomic(Amo),
     Fence,
     /// Of all PEs, or of the command's.
@@ -112,6 +119,11 @@ impl RingCommand {
             }),
             10 => RingRequest::Name { thread: ((at.0 >> 32) as u32, pe as u32), wrapper: a as u32 },
             11 => RingRequest::Exit { status: detail },
+            12 if a >> 56 == 0 && b >> 32 <= at.offset() as u64 && !has_cell => {
+                let (flag, tag) = (Addr(at.0 - (b >> 32)), (second >> 30) as u32);
+                let value = u64::from(tag) << 8 | u64::from(detail);
+                RingRequest::PutFlagged { local: Addr(a), len: b as u32 as usize, flag, value }
+            }
             _ => return Err(malformed(words)),
         };
         Ok(Self { request, at, pe, cell, fence_first: first >> 62 & 1 == 1 })

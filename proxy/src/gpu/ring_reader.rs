@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use oxshmem_core::Result;
+use oxshmem_core::atomic::{Amo, AtomicOp, Width};
+use oxshmem_core::segment::MemoryKind;
 
 use super::command::{RingCommand, RingRequest, word_put};
 use super::helpers::Helpers;
@@ -144,7 +146,12 @@ impl RingReader {
                 submit(transfer(put, Local::host(staging.get().cast()), len))?
             }
             RingRequest::Heap { put, local, len } => {
-                submit(transfer(put, shared.table.own_gpu_range(local, len)?, len))?
+                submit(transfer(put, shared.table.own_range(local, len, MemoryKind::Gpu)?, len))?
+            }
+            RingRequest::PutFlagged { local, len, flag, value } => {
+                let from = shared.table.own_range(local, len, MemoryKind::Host)?;
+                let amo = Amo::new(AtomicOp::Set, Width::Eight, value);
+                submit(RemoteOp::PutSignal { to: at, from, len, signal: flag, amo })?
             }
             RingRequest::Atomic(amo) => submit(RemoteOp::Atomic { at, amo, result: value() })?,
             RingRequest::Fence => {

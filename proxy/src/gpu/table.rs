@@ -187,12 +187,12 @@ impl DeviceTable {
         }
     }
 
-    /// The local side of a transfer, which a kernel says is in this PE's GPU heap.
-    pub fn own_gpu_range(&self, at: Addr, len: usize) -> Result<Local> {
+    /// The local side of a transfer, which a kernel says is this PE's memory of that `kind`.
+    pub fn own_range(&self, at: Addr, len: usize, kind: MemoryKind) -> Result<Local> {
         let segment = self.segments.check(at, len)?;
-        let own =
-            segment.mapped(at.offset(), self.me).filter(|_| segment.kind() == MemoryKind::Gpu);
-        own.map(Local::gpu).ok_or_else(|| error!(OutOfBounds, "{at} is not in this PE's GPU heap"))
+        let own = segment.mapped(at.offset(), self.me).filter(|_| segment.kind() == kind);
+        let outside = || error!(OutOfBounds, "{at} is not in this PE's {kind} heap");
+        own.map(|ptr| Local { ptr, kind }).ok_or_else(outside)
     }
 
     /// Fails if the access is wrong. Otherwise the GPU's table covers it on return. `wrapper` is

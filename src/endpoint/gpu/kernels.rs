@@ -19,6 +19,8 @@ pub(crate) struct Kernels {
     pub eager: Variants,
     pub direct_gather: Function,
     pub direct_fold: Variants,
+    pub across: Function,
+    pub across_check: Function,
 }
 
 /// A kernel for any call, and faster ones for plain calls on two members and on more.
@@ -45,6 +47,7 @@ impl Kernels {
     pub fn load(gpu: &Gpu) -> Result<Self> {
         let module = gpu.load(&kernels::STREAM)?;
         let (eager, direct) = (gpu.load(&kernels::EAGER)?, gpu.load(&kernels::DIRECT)?);
+        let across = gpu.load(&kernels::ACROSS)?;
         Ok(Self {
             transfer: module.function("oxshmem_transfer")?,
             store: module.function("oxshmem_store")?,
@@ -60,6 +63,8 @@ impl Kernels {
             eager: Variants::load(&eager, "oxshmem_eager")?,
             direct_gather: direct.function("oxshmem_direct_gather")?,
             direct_fold: Variants::load(&direct, "oxshmem_direct_fold")?,
+            across: across.function("oxshmem_across")?,
+            across_check: across.function("oxshmem_across_check")?,
         })
     }
 }

@@ -2,8 +2,10 @@
 
 pub(crate) mod kernels;
 mod levels;
+pub(crate) mod relay;
 pub(crate) mod streams;
 pub(crate) mod team_handle;
+pub(crate) mod topology;
 
 use std::collections::VecDeque;
 
@@ -13,6 +15,7 @@ use oxshmem_proxy::gpu::Service;
 use parking_lot::Mutex;
 
 use kernels::Kernels;
+use relay::Relay;
 use streams::ActiveStreams;
 use team_handle::{ScratchLayout, TeamHandle};
 
@@ -35,6 +38,8 @@ pub struct RawGpu {
     pub(crate) own_multiprocessors: usize,
     /// The proxy's service to this GPU's kernels.
     pub service: Service,
+    /// In a job on several nodes, the memory through which streams' collectives cross the network.
+    pub(crate) relay: Option<Relay>,
     /// The device, in CUDA or HIP.
     pub device: Gpu,
 }

@@ -1,8 +1,8 @@
 //! A team as kernels see it, and the layout of its scratch memory in the GPU heap.
 //!
 //! The scratch holds, in order: the count of rounds, a copy of the handle, two sets of cells, the
-//! eager buffer of a mapped team, a staging area for longer messages, the list of members, and the
-//! plan from [`levels`]. A cell is 16 bytes that carry one word from one member to another, along
+//! eager buffer of a mapped team, a staging area for longer messages, the list of members, the
+//! plan from [`levels`], and two of [`topology`]. A cell is 16 bytes that carry one word from one member to another, along
 //! with the flag that shows its arrival. Rounds alternate between the two sets.
 
 use std::ops::Range;
@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::Result;
 use oxshmem_proxy::gpu::Service;
 
-use super::levels;
+use super::{levels, topology};
 use crate::bootstrap::Placement;
 
 /// What a kernel takes as an `oxshmem::Team`, as plain data for arrays and structs. All zeros is no team.
@@ -70,8 +70,14 @@ impl ScratchLayout {
         let staging_bytes = if mapped { MAPPED_STAGING_BYTES } else { STAGING_BYTES };
         let members = staging + staging_bytes.max(PIECE_UNIT * pes);
         let plan = members + size_of::<i32>() * pes;
-        let bytes = plan + size_of::<u32>() * levels::most_words(pes);
+        let topologies = (plan + size_of::<u32>() * levels::most_words(pes)).next_multiple_of(8);
+        let bytes = topologies + if mapped { 0 } else { 2 * topology::scratch_bytes(pes) };
         Self { members, plan, bytes, nodes_are_mapped: mapped }
+    }
+
+    /// Where the first or the second [`topology`] starts, in a job of `pes` that is not `mapped`.
+    pub(super) fn topology(&self, index: usize, pes: usize) -> usize {
+        self.bytes - (2 - index) * topology::scratch_bytes(pes)
     }
 
     /// The same with a long eager buffer, if a team can use one.
@@ -102,6 +108,20 @@ impl TeamHandle {
 
     pub(crate) fn eager_buffer(&self) -> Range<usize> {
         self.rounds + EAGER_AT..self.staging
+    }
+
+    /// Where its scratch starts.
+    pub(crate) fn scratch(&self) -> usize {
+        self.rounds
+    }
+
+    pub(super) fn staging(&self) -> Range<usize> {
+        self.staging..self.staging + self.piece as usize * self.pes()
+    }
+
+    /// The longest part that travels in cells.
+    pub(crate) fn cell_bytes(&self) -> usize {
+        self.cells_each as usize * size_of::<u64>()
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

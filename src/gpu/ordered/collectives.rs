@@ -9,8 +9,8 @@ use crate::gpu::queue::{Buffers, Combining, KernelCall};
 use crate::gpu::{Buffer, Stream, Team};
 use crate::{Device, Memory, Number, Op, View};
 
-/// A side of a stream's collective: a range of either heap, or a [`Buffer`] if the team's PEs are on
-/// one node and map each other's GPUs.
+/// A side of a stream's collective: a range of either heap, or a [`Buffer`] if the team's PEs span
+/// nodes, or map each other's GPUs.
 pub trait Operand<'a, T, M>: sealed::Operand<'a, T, M> {}
 impl<'a, T, M, O: sealed::Operand<'a, T, M>> Operand<'a, T, M> for O {}
 

@@ -1,7 +1,7 @@
 //! Collectives whose parts have one length.
 //!
-//! A team whose members map each other has [kernels of its own](super::mapped). Anything else is one
-//! block that makes the device header's call.
+//! A team whose members map each other has [kernels of its own](super::mapped), and so has one
+//! [that spans nodes](super::across). Anything else is one block that makes the device header's call.
 
 use oxshmem_core::segment::MemoryKind;
 use oxshmem_core::{Result, error};
@@ -45,10 +45,15 @@ impl Queue<'_> {
                 "the root is {root}, but the team has {} PEs", team.size
             ));
         }
-        if buffers.are_in_place(team, call)? && call == KernelCall::Collect {
+        let bitwise = (Combining::of::<u8>(Op::Or)?, root);
+        let in_place = buffers.are_in_place(team, call)?;
+        // SAFETY: passed on to the caller.
+        if unsafe { self.across((team, call), (buffers, kind), bitwise, element) }? {
+            return Ok(());
+        }
+        if in_place && call == KernelCall::Collect {
             (call, buffers.source) = (KernelCall::CollectInPlace, buffers.dest);
         }
-        let bitwise = (Combining::of::<u8>(Op::Or)?, root);
         // SAFETY: these are the kernel's arguments, and the caller vouches for the ranges.
         unsafe {
             self.collective((team, call), (buffers, kind), bitwise, |grid| {
@@ -69,6 +74,10 @@ impl Queue<'_> {
         op: Combining,
     ) -> Result<()> {
         buffers.are_in_place(team, call)?;
+        // SAFETY: passed on to the caller.
+        if unsafe { self.across((team, call), (buffers, kind), (op, 0), Element::DATA) }? {
+            return Ok(());
+        }
         let args = ReductionArgs::new(buffers, call).expect("the call combines");
         // SAFETY: these are the kernel's arguments, and the caller vouches for the ranges.
         unsafe {

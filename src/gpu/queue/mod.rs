@@ -1,6 +1,7 @@
 //! Operations on a stream, untyped: which of the library's kernels each one launches, and on
 //! what grid. The safe API in [`ordered`](super::ordered) and the C library check the arguments.
 
+mod across;
 mod call;
 mod collectives;
 mod eager;

@@ -57,6 +57,17 @@ pub struct Combining {
     wide: bool,
 }
 
+/// The order in which a reduction across nodes may combine its values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Within each node, and then as a tree over nodes.
+    ByNode,
+    /// The same, with each run of consecutive ranks as a node.
+    ByRun,
+    /// One member after another, since each step rounds.
+    FromLeft,
+}
+
 impl Combining {
     pub(crate) fn of<T: Number>(op: Op) -> Result<Self> {
         let Some(identity) = T::identity(op) else {
@@ -72,6 +83,19 @@ impl Combining {
     /// Whether it is a [`WideSum`](Op::WideSum).
     pub fn is_wide(self) -> bool {
         self.wide
+    }
+
+    /// Whether its partial results are twice as long as its values.
+    pub(super) fn widens(self) -> bool {
+        self.wide && self.number.size() == 2
+    }
+
+    pub(super) fn order(self) -> Order {
+        use NumberType::{Bf16, F16, F32, F64};
+        if self.wide || !matches!(self.number, F16 | Bf16 | F32 | F64) {
+            return Order::ByNode;
+        }
+        if self.op <= Op::Prod as u8 { Order::FromLeft } else { Order::ByRun }
     }
 
     /// What tells it from other operations on the same type.

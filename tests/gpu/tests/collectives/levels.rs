@@ -3,10 +3,7 @@
 use oxshmem::gpu::Grid;
 use oxshmem_gpu_tests::{Card, gpu_tests};
 
-use crate::{TEAMS, in_jobs};
-
-#[path = "../../../../proxy/tests/rig/sends.rs"]
-mod sends;
+use crate::{TEAMS, in_jobs, sends};
 
 gpu_tests! {
     only_the_first_pe_of_each_node_uses_the_network,

@@ -1,10 +1,13 @@
 //! Collectives in kernels, and operations on streams, against a sequential model.
 
+mod across;
 mod in_kernels;
 mod levels;
 mod misuse;
 mod model;
 mod on_streams;
+#[path = "../../../../proxy/tests/rig/sends.rs"]
+mod sends;
 mod teams;
 mod within_a_node;
 
