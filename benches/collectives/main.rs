@@ -1,17 +1,19 @@
 //! Times the host collectives as `benches/peers/collectives.c` times the peers': one call at a time, with
-//! a barrier between calls and the source rewritten before each. A sample is the slowest PE's mean, and a
-//! figure the median of five samples. `scripts/compare` runs both.
+//! a barrier between calls and the source rewritten before each. `scripts/compare` runs both.
 //!
-//! The arguments are `all`, `long` (which adds 16 MiB) or `barriers`, and the most calls in a sample.
+//! The arguments are `all`, `long` (which adds 16 MiB), `barriers` or `stream`, and the most calls in a sample.
 
-use std::time::{Duration, Instant};
+#[cfg(feature = "gpu")]
+mod on_stream;
+mod timing;
 
 use oxshmem::{Op, Result, View, World};
+
+use timing::{measure, report};
 
 const SIZES: [usize; 6] = [8, 1 << 10, 16 << 10, 128 << 10, 1 << 20, 16 << 20];
 /// The longest size is left out where a buffer would have more bytes than this.
 const LONGEST_BUFFER: usize = 32 << 20;
-const SAMPLES: usize = 5;
 /// Barriers are timed back to back, this many in place of each call.
 const BARRIERS_A_CALL: usize = 20;
 
@@ -19,6 +21,10 @@ fn main() -> Result<()> {
     let mode = std::env::args().nth(1).unwrap_or_default();
     let most_calls = std::env::args().nth(2).map_or(100, |n| n.parse().expect("a whole number"));
     oxshmem::run(|world| {
+        #[cfg(feature = "gpu")]
+        if mode == "stream" {
+            return on_stream::sums(world, most_calls);
+        }
         let count = BARRIERS_A_CALL * most_calls;
         let barriers = || (0..count).try_for_each(|_| world.barrier());
         report(world, "barrier", measure(world, 1, |_| (), barriers)? / count as f64);
@@ -68,35 +74,4 @@ fn sized(world: &World<'_>, is_long: bool, most_calls: usize) -> Result<()> {
 fn fill(view: View<'_, f64>, value: f64) {
     // SAFETY: other PEs read it only between the next barrier and the one after.
     unsafe { view.as_mut_slice() }.fill(value);
-}
-
-/// Microseconds a call. `prepare` is told how many calls are left, down to 1.
-fn measure(
-    world: &World<'_>,
-    calls: usize,
-    prepare: impl Fn(usize),
-    call: impl Fn() -> Result<()>,
-) -> Result<f64> {
-    let mut samples = Vec::new();
-    for _ in 0..=SAMPLES {
-        let mut spent = Duration::ZERO;
-        for left in (1..=calls).rev() {
-            prepare(left);
-            world.barrier()?;
-            let start = Instant::now();
-            call()?;
-            spent += start.elapsed();
-            world.barrier()?;
-        }
-        samples.push(world.reduce(Op::Max, spent.as_secs_f64())? * 1e6 / calls as f64);
-    }
-    // The first sample warms up.
-    samples[1..].sort_by(f64::total_cmp);
-    Ok(samples[1 + SAMPLES / 2])
-}
-
-fn report(world: &World<'_>, case: &str, micros: f64) {
-    if world.pe() == 0 {
-        println!("{case}\t{micros:.3}");
-    }
 }

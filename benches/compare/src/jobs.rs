@@ -15,6 +15,8 @@ pub enum Layout {
     OneNode,
     /// Each on a simulated node of its own, over TCP on loopback.
     Tcp,
+    /// The same with no PE bound to a core, for libraries that need one for a thread of their own.
+    TcpUnbound,
     /// Four to a simulated node, which they share memory in, and over TCP on loopback between those.
     Fours,
     /// All on two cores, with MPI yielding when it waits.
@@ -49,6 +51,7 @@ impl Layout {
         let (before, variables): (&[&str], _) = match self {
             Self::OneNode => (&[], BOUND.to_vec()),
             Self::Tcp => (&[], [&BOUND[..], &TCP].concat()),
+            Self::TcpUnbound => (&[], [&YIELDING[..2], &TCP].concat()),
             Self::Fours => (&[], [&BOUND[..], &TCP, &[(TCP[0].0, "4")]].concat()),
             Self::TwoCores => (&["taskset", "-c", "0,1"], YIELDING.to_vec()),
         };
@@ -67,6 +70,8 @@ impl Layout {
         }
         let (agent, nodes) = (repository::path("benches/peers/local-host"), (pes / 4).to_string());
         self.launch(pes, mpirun)
+            // A machine with no ssh may be set up to start nothing on other hosts.
+            .env("OMPI_MCA_plm", "rsh")
             .env("OMPI_MCA_plm_rsh_agent", agent)
             .env("OMPI_MCA_plm_rsh_no_tree_spawn", "1")
             .env("OMPI_MCA_oob_tcp_if_include", "lo")

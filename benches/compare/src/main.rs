@@ -7,6 +7,7 @@ mod jobs;
 mod kernels;
 mod manual;
 mod measure;
+mod nccl;
 mod network;
 mod programs;
 mod repository;
@@ -21,7 +22,8 @@ use clap::{Parser, ValueEnum};
 use error::Result;
 use measure::{Comparison, Setup};
 
-/// Compares oxshmem with whichever peers are installed. Set NVSHMEM_HOME to compare kernels.
+/// Compares oxshmem with whichever peers are installed. Set NVSHMEM_HOME to compare kernels, and NCCL_HOME
+/// for streams across nodes.
 #[derive(Parser)]
 #[command(name = "scripts/compare")]
 struct Args {
@@ -40,6 +42,9 @@ struct Args {
     /// Run each job once, briefly and unoptimized, to see that it works. Its figures mean nothing
     #[arg(long, conflicts_with = "docs")]
     check: bool,
+    /// Run each job this many times, and take the median [default: 5, or 3 on a GPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
     /// Also put the results into docs/figures.tsv, and redraw the manual's tables and chart from that
     #[arg(long)]
     docs: bool,
@@ -64,8 +69,9 @@ fn run(args: Args) -> Result<()> {
     }
     let folder = args.folder.unwrap_or_else(|| repository::path("target/compare"));
     fs::create_dir_all(&folder).map_err(|why| format!("{}: {why}", folder.display()))?;
-    let setup =
+    let mut setup =
         Setup::new(&fs::canonicalize(&folder)?, args.pes.into(), args.programs, args.check)?;
+    setup.rounds = args.rounds.map(usize::from).or(args.check.then_some(1));
     let chosen = if args.only.is_empty() { Comparison::value_variants() } else { &args.only };
 
     // One comparison that fails does not cost the results of the others.

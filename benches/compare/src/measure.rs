@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::jobs::{self, Figures, Job, Layout};
 use crate::programs::{self, Mpi, Ours};
 use crate::row::{Row, size};
-use crate::{kernels, network};
+use crate::{kernels, nccl, network};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Comparison {
@@ -39,6 +39,8 @@ pub enum Comparison {
     Network,
     /// Kernels, against NVSHMEM
     Kernels,
+    /// A sum on a stream over TCP, at two and four nodes, against NCCL
+    StreamsTcp,
 }
 
 /// What the comparisons of one run share.
@@ -47,6 +49,8 @@ pub struct Setup {
     pes: usize,
     /// Only see that everything works.
     check: bool,
+    /// How often each job runs, if not as often as is usual for it.
+    pub rounds: Option<usize>,
     ours: Ours,
     /// The first is the one that we are built with.
     mpis: Vec<Mpi>,
@@ -62,7 +66,7 @@ impl Setup {
             Some(folder) => Ours::in_folder(&folder)?,
             None => Ours::build(!mpis.is_empty(), !check)?,
         };
-        Ok(Self { folder: folder.into(), pes, check, ours, mpis })
+        Ok(Self { folder: folder.into(), pes, check, rounds: None, ours, mpis })
     }
 
     pub fn measure(&self, comparison: Comparison) -> Result<Vec<Row>> {
@@ -110,17 +114,27 @@ impl Setup {
                 Some(home) => self.kernels(&home),
                 None => skip("NVSHMEM_HOME is not set"),
             },
+            Comparison::StreamsTcp => match programs::home("NCCL_HOME") {
+                Some(home) => self.streams_over_tcp(&home),
+                None => skip("NCCL_HOME is not set"),
+            },
         }
     }
 
     fn kernels(&self, nvshmem: &Path) -> Result<Vec<Row>> {
         let peer = self.folder.join("nvshmem-peer");
         programs::nvshmem_peer(nvshmem, &self.mpis[0], &peer)?;
-        kernels::compare(&self.ours, &peer, self.pes, if self.check { 1 } else { 3 })
+        kernels::compare(&self.ours, &peer, self.pes, self.rounds.unwrap_or(3))
+    }
+
+    fn streams_over_tcp(&self, nccl: &Path) -> Result<Vec<Row>> {
+        let (peer, calls) = (self.folder.join("nccl-peer"), if self.check { "1" } else { "100" });
+        nccl::build(nccl, &self.mpis[0], &peer)?;
+        nccl::compare(&self.ours, &peer, calls, self.rounds.unwrap_or(3))
     }
 
     fn medians(&self, jobs: &[Job]) -> Result<Vec<Figures>> {
-        jobs::medians(jobs, if self.check { 1 } else { 5 })
+        jobs::medians(jobs, self.rounds.unwrap_or(5))
     }
 
     fn our_job(&self, name: &str, pes: usize, layout: Layout, args: &[&str]) -> Result<Job> {
@@ -255,7 +269,7 @@ impl Setup {
         let (mode, mpis) = match layout {
             Layout::TwoCores => ("barriers", &self.mpis[..1]),
             Layout::OneNode => ("all", &self.mpis[..]),
-            Layout::Tcp | Layout::Fours => ("long", &self.mpis[..]),
+            Layout::Tcp | Layout::TcpUnbound | Layout::Fours => ("long", &self.mpis[..]),
         };
         let args = [mode, if self.check { "1" } else { "100" }];
         let (mut jobs, mut peers) =

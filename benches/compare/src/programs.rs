@@ -35,7 +35,7 @@ impl Ours {
         }
         if nvshmem_home().is_some() {
             cargo.args(["--bin=jacobi", "--bin=experts"]);
-        } else {
+        } else if home("NCCL_HOME").is_none() {
             cargo.env("OXSHMEM_GPU_TARGETS", "none");
         }
         let executable = |line: &str| {
@@ -62,8 +62,13 @@ impl Ours {
     }
 }
 
+/// The folder that `variable` names.
+pub fn home(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|home| !home.is_empty()).map(PathBuf::from)
+}
+
 pub fn nvshmem_home() -> Option<PathBuf> {
-    std::env::var_os("NVSHMEM_HOME").filter(|home| !home.is_empty()).map(PathBuf::from)
+    home("NVSHMEM_HOME")
 }
 
 /// An installed MPI.
