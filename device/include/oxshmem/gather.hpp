@@ -106,7 +106,8 @@ OXSHMEM_INLINE void gather_in_cells(const Context &ctx, const Team &team, Gather
   if constexpr (!Direct)
     if (!flat) {
       const char *own = static_cast<const char *>(job.source) + job.read_at(me, me);
-      port::outlined(forward_cells<Scope>)({round.saved(), own, bytes, job.call == Call::Broadcast ? job.root : -1}, scope);
+      int root = job.call == Call::Broadcast ? job.root : -1;
+      port::outlined(forward_cells<Scope>)({round.saved(), own, bytes, root}, scope);
     }
   each([&](u32 member, u32 cell) {
     u64 word = flat || member == me ? word_for(member, cell) : 0;

@@ -57,10 +57,12 @@ OXSHMEM_INLINE void run_steps(const SavedRound &round, bool orders, Scope scope,
 // The same with cells that are only flags.
 template <class Scope, class Take>
 OXSHMEM_INLINE void run_steps(const SavedRound &round, bool orders, Scope scope, Take take) {
-  run_steps(round, orders, scope, [&](Step step) { port::outlined(send_flags)(round, step, scope.rank(), scope.size()); }, take);
+  auto flags = [&](Step step) { port::outlined(send_flags)(round, step, scope.rank(), scope.size()); };
+  run_steps(round, orders, scope, flags, take);
 }
 
-// The `bytes` that each member gives in its first cells, or only `root` if that is not negative. This PE's lie at `own`.
+// The `bytes` that each member gives in its first cells, or only `root` if that is not negative. This PE's
+// lie at `own`.
 struct Forwarding {
   SavedRound round;
   const char *own;
@@ -80,8 +82,10 @@ OXSHMEM_OUTLINE void pass_cell(const SavedRound &round, u32 origin, u32 cell, u6
 }
 
 // Waits for the cells of the members from `first` up to `end` in this PE's list, and passes each on.
-OXSHMEM_OUTLINE void pass_cells(const Forwarding &job, u32 first, u32 end, const u32 *to, u32 count, u32 rank, u32 size) {
-  struct { const u32 *to; u32 count, at, end, step; } kept{to, count, first * job.cells() + rank, end * job.cells(), size};
+OXSHMEM_OUTLINE void pass_cells(const Forwarding &job, u32 first, u32 end, const u32 *to, u32 count, u32 rank,
+                                u32 size) {
+  struct { const u32 *to; u32 count, at, end, step; }
+      kept{to, count, first * job.cells() + rank, end * job.cells(), size};
   port::keep_on_stack(kept);
   OXSHMEM_NO_UNROLL
   for (; kept.at < kept.end; kept.at += kept.step) {

@@ -40,6 +40,7 @@ OXSHMEM_OUTLINE u64 offload_load(State *state, u32 ring, SlowWord word, u32 pe) 
 // Added to an atomic's number: its word has 8 bytes; its old value is wanted; it follows a fence.
 constexpr u32 amo_wide = 16, amo_fetches = 256, amo_fenced = 512;
 
+// The rest of `offload_atomic`, in which `word` holds a route.
 OXSHMEM_OUTLINE u64 routed_atomic(State *state, u32 ring, SlowWord word, u32 pe, u64 operand, u64 comparand) {
   Route at = Route::of(word.pointer());
   Amo op = Amo(u8(word.how()));
@@ -53,7 +54,8 @@ OXSHMEM_OUTLINE u64 routed_atomic(State *state, u32 ring, SlowWord word, u32 pe,
 }
 
 OXSHMEM_OUTLINE u64 offload_atomic(State *state, u32 ring, SlowWord word, u32 pe, u64 operand, u64 comparand) {
-  struct { State *state; u64 operand, comparand; SlowWord word; u32 ring, pe; } kept{state, operand, comparand, word, ring, pe};
+  struct { State *state; u64 operand, comparand; SlowWord word; u32 ring, pe; }
+      kept{state, operand, comparand, word, ring, pe};
   port::keep_on_stack(kept);
   Route at = word.route(state, ring, pe);
   Amo op = Amo(u8(kept.word.how()));
@@ -127,7 +129,8 @@ OXSHMEM_OUTLINE bool try_stage(Offloaded &job) {
     if (job.puts) port::release();
     Command command{job.puts ? Kind::PutStaged : Kind::GetStaged, job.remote().address(), job.pe, 0, 0, job.bytes()};
     port::outlined(send)(job.state, job.ring, command.with_cell(job.cell.use));
-    if (!job.puts) port::outlined(await_reply)(job.state, &job.state->pinned->staged[job.cell.index()], job.cell.stamp());
+    if (!job.puts)
+      port::outlined(await_reply)(job.state, &job.state->pinned->staged[job.cell.index()], job.cell.stamp());
   });
   if (!job.puts) copy_out_of_line(job.local, job.staging(), job.bytes(), job.lanes);
   in_leader(job.lanes, [&] {
@@ -143,7 +146,7 @@ OXSHMEM_OUTLINE void stage(Offloaded &job) {
   for (; job.left > 0; job.skip(job.step)) retry(job.state, [&] { return port::outlined(try_stage)(job); });
 }
 
-// At most 16 bytes, and at most 8.
+// A put of at most 16 bytes travels in its command, and a get of at most 8 in its reply.
 OXSHMEM_OUTLINE void put_bytes(const Offloaded &job) {
   u64 low = 0, high = 0;
   OXSHMEM_NO_UNROLL
@@ -154,7 +157,8 @@ OXSHMEM_OUTLINE void put_bytes(const Offloaded &job) {
   port::outlined(send)(job.state, job.ring, {Kind::PutInline, job.remote().address(), job.pe, job.bytes(), low, high});
 }
 OXSHMEM_OUTLINE void get_bytes(const Offloaded &job) {
-  u64 value = port::outlined(request)(job.state, job.ring, {Kind::GetInline, job.remote().address(), job.pe, job.bytes()});
+  Command command{Kind::GetInline, job.remote().address(), job.pe, job.bytes()};
+  u64 value = port::outlined(request)(job.state, job.ring, command);
   OXSHMEM_NO_UNROLL
   for (u32 i = 0; i < job.bytes(); ++i) job.local[i] = char(value >> i * 8);
 }
@@ -165,7 +169,7 @@ OXSHMEM_OUTLINE u64 find_local(const Offloaded &job) {
   return own != no_address && bases_of(job.state, own) ? own : no_address;
 }
 
-// What has the copy engine move it all, from or to that address.
+// The command by which the copy engine moves it all, from or to that address.
 OXSHMEM_INLINE Command for_engine(const Offloaded &job, u64 own) {
   return {job.puts ? Kind::PutHeap : Kind::GetHeap, job.remote().address(), job.pe, 0, own, u64(job.left)};
 }

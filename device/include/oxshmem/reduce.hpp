@@ -165,7 +165,8 @@ template <class Scope> OXSHMEM_OUTLINE void move_staged(const StagedPiece &piece
     int pe = team.world_pe(member);
     u64 route = resolve(piece.state, piece.address, pe);
     char *local = piece.local ? piece.local : team.staging_ + member * team.piece_;
-    if (route & Route::proxied) port::outlined(offload_transfer)(piece.state, piece.ring, route, pe, local, piece.bytes, group);
+    if (route & Route::proxied)
+      port::outlined(offload_transfer)(piece.state, piece.ring, route, pe, local, piece.bytes, group);
   }
 }
 
@@ -208,7 +209,8 @@ OXSHMEM_INLINE void reduce_slice(const Context &ctx, const Team &team, Reduction
     fold_range(team, job.fold, bytes, aligned, from, to, op, scope);
     if (!stages) break;
     scope.sync();
-    move_unmapped(dests, at, bytes, job.fold == Fold::Scatter ? 1 : team.size_, job.scans() ? nullptr : to(me), transfer_puts);
+    u32 receivers = job.fold == Fold::Scatter ? 1 : team.size_;
+    move_unmapped(dests, at, bytes, receivers, job.scans() ? nullptr : to(me), transfer_puts);
     // The next piece must not overwrite a staged result that is still being sent.
     if (job.scans() || dests.on_host(ctx) || at + bytes == end) quiet(ctx, scope);
   }

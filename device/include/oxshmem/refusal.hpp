@@ -21,7 +21,8 @@ OXSHMEM_OUTLINE void report_refusal(State *state, u32 ring, Call call, Refusal w
 }
 
 // Ends the job with a message that shows `given`, `limit` and the PE `other`, and this thread with it.
-[[noreturn]] OXSHMEM_INLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit, int other) {
+[[noreturn]] OXSHMEM_INLINE void refuse(State *state, u32 ring, Call call, Refusal why, u64 given, u64 limit,
+                                        int other) {
   port::outlined(report_refusal)(state, ring, call, why, given, limit, other);
   port::end_thread();
   __builtin_unreachable();

@@ -38,7 +38,8 @@ struct Move {
   OXSHMEM_INLINE Call call() const { return how & transfer_puts ? Call::Put : Call::Get; }
   template <class Scope> OXSHMEM_INLINE Route route(Scope scope) const {
     port::keep_on_stack(*this);
-    Route found = Route::of(scope.once([&] { return port::outlined(look_up)(state, ring, call(), u64(remote), bytes, pe, 1); }));
+    auto look = [&] { return port::outlined(look_up)(state, ring, call(), u64(remote), bytes, pe, 1); };
+    Route found = Route::of(scope.once(look));
     // The host heap is a local side too if the program has registered it.
     if (!found.mapped() && remote != local && overlap(remote, bytes, local, bytes) && pe == state->pe)
       refuse(state, ring, call(), Refusal::HostOverlap, 0, 0, 0);
@@ -55,7 +56,8 @@ OXSHMEM_OUTLINE void move_slowly(State *state, const void *at, char *local, size
   port::keep_on_stack(scope);
   Route remote = job.route(scope);
   if (!remote.mapped())
-    return port::outlined(offload_transfer)(job.state, job.ring, remote.bits, job.pe, job.local, job.bytes, {scope, job.how});
+    return port::outlined(offload_transfer)(job.state, job.ring, remote.bits, job.pe, job.local, job.bytes,
+                                            {scope, job.how});
   char *there = remote.pointer<char>();
   char *to = job.how & transfer_puts ? there : job.local, *from = job.how & transfer_puts ? job.local : there;
   if (job.bytes < 64 || overlap(to, job.bytes, from, job.bytes))
@@ -71,7 +73,8 @@ OXSHMEM_INLINE void move(const Context &ctx, const void *remote, const void *loc
   constexpr bool put = How & transfer_puts, by_blocks = is_block<Scope> || is_grid<Scope>;
   char *local = const_cast<char *>(static_cast<const char *>(local_));
   u64 bits = fast_route(ctx, remote, pe).bits;
-  if (!is_fast(ctx, remote, bytes, pe) || (!by_blocks && overlap(reinterpret_cast<char *>(bits), bytes, local, bytes))) {
+  if (!is_fast(ctx, remote, bytes, pe) ||
+      (!by_blocks && overlap(reinterpret_cast<char *>(bits), bytes, local, bytes))) {
     if (!bytes) return;
     if constexpr (!by_blocks)
       return port::outlined(move_slowly<Scope>)(ctx.state_, remote, local, bytes, ctx.ring_, pe, How, scope);

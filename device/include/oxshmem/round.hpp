@@ -99,8 +99,8 @@ public:
   // A thread that `releases` issues that fence while the load of the round's number is in flight.
   OXSHMEM_INLINE Round(const Context &ctx, const Team &team, Call call, Scope scope, bool releases = false)
       : ctx_(ctx), team_(team), scope_(scope), call_(call) {
-    // A team from the table lies in two sectors, which this has loaded together.
-    if (!Direct && (team.size_ <= 0) | !team.rounds_) refuse(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
+    // These two lie in different sectors of the cache, so a team from the table is loaded in one trip.
+    if (!Direct && ((team.size_ <= 0) | !team.rounds_)) refuse(ctx.state_, ctx.ring_, call, Refusal::NoTeam, 0, 0, 0);
     scope.sync();
     begin(*port::global(team.rounds_), releases);
   }
@@ -111,7 +111,8 @@ public:
   // Its team has no staging area, which would only hold registers until here.
   OXSHMEM_INLINE SavedRound saved() const {
     const Team &t = team_;
-    return {{t.rounds_, t.cells_, nullptr, t.members_, t.levels_, t.start_, t.stride_, t.size_, t.rank_, t.cells_each_, 0},
+    return {{t.rounds_, t.cells_, nullptr, t.members_, t.levels_, t.start_, t.stride_, t.size_, t.rank_,
+             t.cells_each_, 0},
             number_, {ctx_, t}, call_};
   }
 
@@ -144,7 +145,8 @@ public:
     const Pair *from = place(member, cell);
     OXSHMEM_NO_UNROLL
     for (u32 polls = Direct ? many_polls : fast_polls(ctx_); polls; --polls, port::spin())
-      if (Pair cell = port::load_pair(from); __builtin_expect(has_stamp(cell, stamp()), 1)) return data = data_of(cell), true;
+      if (Pair cell = port::load_pair(from); __builtin_expect(has_stamp(cell, stamp()), 1))
+        return data = data_of(cell), true;
     return false;
   }
 

@@ -160,10 +160,13 @@ OXSHMEM_INLINE bool sync_with_leader(Wave lanes) { return lanes.sync(), lanes.wh
 template <class Scope> OXSHMEM_INLINE Scope sync_scope(Scope scope) { return scope; }
 OXSHMEM_INLINE Block sync_scope(Grid) { return {}; }
 
-// Runs `f(lanes)` in the scope's first wave, as `in_leader` does in its first thread.
 OXSHMEM_INLINE Wave first_wave(Thread) { return Wave(port::Mask(1) << port::lane()); }
 OXSHMEM_INLINE Wave first_wave(Wave scope) { return scope; }
-OXSHMEM_INLINE Wave first_wave(Block block) { return Wave(~port::Mask(0) >> (8 * sizeof(port::Mask) - least(block.size(), wave_size))); }
+OXSHMEM_INLINE Wave first_wave(Block block) {
+  return Wave(~port::Mask(0) >> (8 * sizeof(port::Mask) - least(block.size(), wave_size)));
+}
+
+// Runs `f(lanes)` in the scope's first wave, as `in_leader` does in its first thread.
 template <class Scope, class F> OXSHMEM_INLINE void in_first_wave(Scope scope, F f) {
   scope.sync();
   if (!is_block<Scope> || scope.rank() < wave_size) f(first_wave(scope));

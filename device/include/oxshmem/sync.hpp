@@ -17,7 +17,8 @@ template <class Scope> OXSHMEM_INLINE bool publishes(const Team &team, Scope sco
 // In checked mode, ends the job if the team has been dropped.
 OXSHMEM_INLINE void check_team(const SavedRound &round) {
   State *state = round.routes.state;
-  if (state->checked) port::outlined(locate)(state, round.routes.ring, round.call, u64(round.team.cells_), sizeof(Pair), true);
+  if (state->checked)
+    port::outlined(locate)(state, round.routes.ring, round.call, u64(round.team.cells_), sizeof(Pair), true);
 }
 
 // Waits for the cells of the members `first`, `first + step` and so on.
