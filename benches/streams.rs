@@ -1,6 +1,6 @@
 //! Collectives on a stream, and the driver's copy of as many bytes, in microseconds a call.
 //!
-//! `oxshmem run -n 4 streams [sums]` prints a name, a size and a time on each line. The method is that
+//! `oxshmem run -n 4 streams [sums]` prints a name, a size and a figure on each line. The method is that
 //! of `peers/all_reduce.py`. A size is that of the longer buffer.
 
 use oxshmem::gpu::{Gpu, Stream};
@@ -13,18 +13,16 @@ struct Bench<'w, 'job> {
     world: &'w World<'job>,
     gpu: Gpu<'w, 'job>,
     stream: Stream<'job>,
-    /// Only see that everything works.
-    check: bool,
 }
 
 fn main() -> Result<()> {
-    let has = |word: &str| std::env::args().any(|argument| argument == word);
+    let only_sums = std::env::args().any(|argument| argument == "sums");
     oxshmem::run(|world| {
         let gpu = world.gpu()?;
-        let bench = Bench { world, gpu, stream: gpu.stream()?, check: has("check") };
-        for bytes in (10..=if bench.check { 12 } else { 26 }).map(|power| 1 << power) {
+        let bench = Bench { world, gpu, stream: gpu.stream()? };
+        for bytes in (10..=26).map(|power| 1 << power) {
             bench.sums(bytes)?;
-            if !has("sums") && (bench.check || bytes >= 8 << 20) {
+            if !only_sums && bytes >= 8 << 20 {
                 bench.exchanges(bytes)?;
             }
         }
@@ -54,14 +52,24 @@ impl Bench<'_, '_> {
         numbers(len, |at| (0..self.world.pes()).map(|pe| at + pe % 8).sum())
     }
 
-    /// Checks one call's `result`, and then times many.
+    /// The GPU's free memory, while no PE allocates.
+    fn free_memory(&self) -> Result<usize> {
+        self.world.barrier()?;
+        // SAFETY: nothing is queued on it.
+        let free = unsafe { oxshmem::sys::stream(&self.stream) }.gpu().free_bytes()?;
+        self.world.barrier().map(|()| free)
+    }
+
+    /// Checks one call's `result`, measures the memory that it takes, and then times many.
     fn time(
         &self,
         (name, bytes): (&str, usize),
         call: impl Fn() -> Result<()>,
         (result, expected): (impl Fn() -> Result<Vec<bf16>>, &[bf16]),
     ) -> Result<()> {
+        let free = self.free_memory()?;
         call().and(self.stream.synchronize())?;
+        let taken = free.saturating_sub(self.free_memory()?);
         assert_same(&result()?, expected);
         let graph = self.stream.capture(|| (0..CALLS).try_for_each(|_| call()))?;
         // SAFETY: only events are queued on it.
@@ -69,7 +77,7 @@ impl Bench<'_, '_> {
         let (start, end) = (raw.gpu().timed_event()?, raw.gpu().timed_event()?);
         self.world.barrier()?;
         let mut times = Vec::new();
-        for _ in 0..if self.check { 1 } else { SAMPLES } {
+        for _ in 0..SAMPLES {
             // The first replay brings the PEs into step.
             for event in [&start, &end] {
                 // SAFETY: the buffers outlive this function, which waits for the stream.
@@ -81,7 +89,7 @@ impl Bench<'_, '_> {
         times.sort_by(f64::total_cmp);
         let slowest = self.world.reduce(Op::Max, times[times.len() / 2])?;
         if self.world.pe() == 0 {
-            println!("{name} {bytes}\t{slowest:.3}");
+            println!("{name} {bytes}\t{slowest:.3}\nbytes taken by {name} {bytes}\t{taken}");
         }
         Ok(())
     }

@@ -2,15 +2,17 @@
 
 A sample is a graph of calls, and a figure is the slowest rank's median. Neither copies its input.
 
-oxshmem mps torchrun --standalone --nproc-per-node 2 all_reduce.py
+oxshmem run -n 2 --mps on python3 all_reduce.py FILE, where the ranks meet in the new FILE
 """
 
 import os
 import statistics
+import sys
 from collections.abc import Callable
 
 os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
 os.environ["TORCH_SYMM_MEM_DISABLE_MULTICAST"] = "1"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 import torch
 import torch.distributed as dist
@@ -18,9 +20,10 @@ import torch.distributed._symmetric_memory as symm_mem
 
 CALLS, SAMPLES, SIZES = 20, 9, [1 << power for power in range(10, 27)]
 
-torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-dist.init_process_group("gloo")
-group, rank, ranks = dist.group.WORLD.group_name, dist.get_rank(), dist.get_world_size()
+rank, ranks = int(os.environ["OXSHMEM_RANK"]), int(os.environ["OXSHMEM_SIZE"])
+torch.cuda.set_device(rank % torch.cuda.device_count())
+dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=ranks)
+group = dist.group.WORLD.group_name
 symmetric = symm_mem.empty(SIZES[-1] // 2, dtype=torch.bfloat16, device="cuda")
 symm_mem.rendezvous(symmetric, group)
 out = torch.empty(SIZES[-1] // 2, dtype=torch.bfloat16, device="cuda")

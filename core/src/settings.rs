@@ -65,7 +65,7 @@ settings! {
     gpu_helpers: u16 = "OXSHMEM_GPU_HELPERS", blocks,
         "How many blocks are launched to help with one block's long copy, or all: one for each multiprocessor. Default: 0.";
     gpu_collective_blocks: usize = "OXSHMEM_GPU_COLLECTIVE_BLOCKS", positive,
-        "The most blocks, and so multiprocessors, that a collective on a stream uses. Default: up to 65.";
+        "The most blocks, and so multiprocessors, that a collective on a stream uses. Default: up to 129.";
     pinned_gpu_heap: bool = "OXSHMEM_GPU_HEAP", gpu_heap,
         "Where the GPU heap lies: device (the GPU's memory) or pinned (host memory, which the CPU can load and store). Default: device.";
     gpu_teams: usize = "OXSHMEM_GPU_TEAMS", positive,

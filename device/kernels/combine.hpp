@@ -85,7 +85,7 @@ public:
     if (op.sums(Element::F16)) return add_halves<f16>(op, values, count, first);
     OXSHMEM_UNROLL
     for (u32 i = 0; i < N; ++i) {
-      if (i >= count) break;
+      if (i >= count) continue;
       Vector a = bits(), b = values[i];
       if (first && i == 0)
         a = b;
@@ -127,7 +127,7 @@ private:
   OXSHMEM_INLINE void add_halves(RuntimeOp op, const Vector (&values)[N], u32 count, bool first) {
     OXSHMEM_UNROLL
     for (u32 i = 0; i < N; ++i) {
-      if (i >= count) break;
+      if (i >= count) continue;
       Partial next = widen<Half>(values[i]);
       if (i > 0 || !first) {
         if (!op.wide) *this = widen<Half>(narrow<Half>());

@@ -1,62 +1,10 @@
-// Collectives that push their data into the other members' eager buffers, with no sync before or after. Only its own
-// PE touches a source or a destination, so those may be any memory.
-//
-// The data is its own flag: a buffer holds zeros, and a receiver waits until the low half of each 8-byte word differs
-// from that, reads the word and clears it. So every byte on a link is payload, and nothing wider than 8 bytes has to
-// arrive at once. Those halves travel XORed with `scramble`. A vector in which one is then zero is followed by a mark.
-//
-// A call makes passes, which alternate between the halves of the buffer. In a pass, one thread owns each slot: it sends
-// a vector in that slot to every other member, and receives one from each. A member that has sent in this pass has
-// cleared the slot of the one before, so that half is free for the next. No thread waits for another of its own PE,
-// and the members' grids may differ.
-#include "node.hpp"
+// Eager collectives of any length, on any number of members.
+#include "eager.hpp"
 
 using namespace oxshmem;
 using namespace oxshmem::detail;
 
 namespace {
-
-// A NaN in every type of float, but not one that arithmetic gives.
-constexpr u32 scramble = 0xffa7ffd3;
-// Each block adds a share of this to `eager_passes`, so the bit flips only when all have read it.
-constexpr u32 odd_pass = 1 << 16;
-
-enum class Method : u8 {
-  Gather,  // each member's part goes to its place in `dest`
-  OneShot, // the parts are combined
-  TwoShot, // each member combines one slice, and sends the result to all; there are at least three
-};
-
-// As in `src/gpu/queue/eager.rs`.
-struct Eager {
-  char *dest, *source;
-  i64 bytes;                         // of a part, or of all slices together
-  i64 given;                         // the same, or 0 if this member gives zeros
-  size_t dest_stride, source_stride; // from one member's part to the next
-  size_t slice;                      // both strides in a two-shot, and else 0
-  Pair *buffer;                      // two halves, and then a mark for each of their vectors
-  u64 signature;                     // of the arguments that all members give alike
-  u32 half, slots, passes;
-  u32 blocks; // that move data; one more may follow them
-  u32 inputs; // how many members are combined
-  Call call;
-  Method method;
-};
-
-OXSHMEM_INLINE Vector scrambled(Vector v) { return {v.x ^ scramble, v.y, v.z ^ scramble, v.w}; }
-OXSHMEM_INLINE bool shows(Vector v) { return (v.x != 0) & (v.z != 0); }
-OXSHMEM_INLINE Vector load_vector(const Pair *at) { return bit_cast<Vector>(port::load_pair(at)); }
-OXSHMEM_INLINE u8 *marks(Pair *buffer, u32 half) { return port::global(reinterpret_cast<u8 *>(buffer + 2 * half)); }
-
-// Waits until a vector shows or is marked, and clears its mark.
-OXSHMEM_OUTLINE void await_vector(State *state, u32 ring, Call call, const Pair *at, u8 *mark) {
-  // A whole grid waits here, so each thread seldom takes its turn at the inbox.
-  constexpr u32 polls = 255;
-  bool marked = false;
-  spin_until(state, polls, {call, at, Cmp::Ne, 0, ring},
-             [&](u64 &) { return (marked = port::load(mark)) || shows(load_vector(at)); });
-  if (marked) port::acquire(), port::store(mark, u8(0));
-}
 
 // What a block knows of one member.
 template <bool Plain> struct Member {
@@ -207,24 +155,10 @@ template <class Inputs, class Others> struct Pass {
   }
 };
 
-// The team's round for this call. It carries no data, and only finds a member that is in another call.
-OXSHMEM_INLINE void compare_calls(const Context &ctx, const Team &team, const Eager &job) {
-  Round<Block> round(ctx, team, job.call, Block{});
-  round.for_others([&](u32 member) { round.send(member, 0, job.signature); });
-  round.for_others([&](u32 member) {
-    if (round.receive(member, 0) != job.signature)
-      refuse(ctx.state_, ctx.ring_, job.call, Refusal::OtherArguments, 0, 0, team.world_pe(member));
-  });
-  round.end();
-}
-
 template <class Inputs, class Others>
-OXSHMEM_INLINE void exchange(const Context &ctx, const Team &team, const Eager &job, RuntimeOp op, u32 size) {
+OXSHMEM_INLINE void make_passes(const Context &ctx, const Team &team, const Eager &job, RuntimeOp op, u32 size, u32 before) {
   __shared__ Member<Inputs::plain> members[most_members];
-  u32 block = port::block_index(0), me = team.rank_;
-  if (block == port::grid_extent(0) - 1) compare_calls(ctx, team, job);
-  if (block >= job.blocks) return;
-  u32 before = port::load(eager_passes(team));
+  u32 me = team.rank_;
   OXSHMEM_NO_UNROLL
   for (u32 step = Block{}.rank(); step < size; step += port::block_extent(0)) {
     u32 member = after_me(team, step);
@@ -236,11 +170,11 @@ OXSHMEM_INLINE void exchange(const Context &ctx, const Team &team, const Eager &
                      (member - (member > me)) * job.slots};
   }
   Block{}.sync();
+  u32 start = first_half(job, before);
   OXSHMEM_NO_UNROLL
-  for (u32 number = 0; number < job.passes; ++number) {
+  for (u32 number = 0; number < job.passes; ++number, start = job.half - start) {
     // The last pass's slots must be clear before a member hears from this one.
-    if (number) port::fence();
-    u32 start = (before / odd_pass + number) % 2 * job.half;
+    if (number) in_leader(Block{}, [] { port::fence(); });
     Pass<Inputs, Others> pass{ctx, team, job, members, size, start, i64(number) * job.slots * 16};
     pass.send_parts();
     if (job.method == Method::Gather)
@@ -249,23 +183,26 @@ OXSHMEM_INLINE void exchange(const Context &ctx, const Team &team, const Eager &
       pass.combine_parts(op);
     if (job.method != Method::OneShot) pass.gather_parts(job.method == Method::Gather ? start : pass.second_shot());
   }
-  Block{}.sync();
-  if (job.passes % 2 && Block{}.rank() == 0) port::fetch_add(eager_passes(team), block ? 1 : odd_pass + 1 - job.blocks);
+}
+
+template <class Inputs, class Others>
+OXSHMEM_INLINE void exchange(const Context &ctx, const Team &team, const Eager &job, RuntimeOp op, u32 size) {
+  run_eager(ctx, team, job, [&](u32 before) { make_passes<Inputs, Others>(ctx, team, job, op, size, before); });
 }
 
 } // namespace
 
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void OXSHMEM_ANY_BLOCK
 oxshmem_eager(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<1, 1>, Batch<1, 1>>(ctx, team, job, op, team.size_);
 }
 
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void OXSHMEM_ANY_BLOCK
 oxshmem_eager_two(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<2, 2>, Batch<1, 4>>(ctx, team, job, op, 2);
 }
 
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void OXSHMEM_ANY_BLOCK
 oxshmem_eager_many(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<4, 1>, Batch<4, 1>>(ctx, team, job, op, team.size_);
 }

@@ -5,6 +5,13 @@
 
 #include "combine.hpp"
 
+// Without the second bound, nvcc spills registers to make room for two such blocks.
+#ifdef __CUDACC__
+#define OXSHMEM_ANY_BLOCK __launch_bounds__(1024, 1)
+#else
+#define OXSHMEM_ANY_BLOCK __launch_bounds__(1024)
+#endif
+
 namespace oxshmem::detail {
 
 // As `MAX_MAPPED_MEMBERS` in Rust.
@@ -12,11 +19,41 @@ constexpr u32 most_members = 128;
 
 // Words that follow a team's count of rounds in its scratch.
 OXSHMEM_INLINE u32 *eager_passes(const Team &team) { return port::global(reinterpret_cast<u32 *>(team.rounds_ + 4)); }
-OXSHMEM_INLINE u32 *finished_blocks(const Team &team) { return port::global(reinterpret_cast<u32 *>(team.rounds_ + 8)); }
+OXSHMEM_INLINE u32 *started_blocks(const Team &team) { return port::global(reinterpret_cast<u32 *>(team.rounds_ + 8)); }
+
+// Whether what earlier kernels stored here needs a release before other GPUs read it. On NVIDIA they read through this
+// GPU's L2 cache, which it has reached by the end of its kernel.
+#ifdef __CUDACC__
+constexpr bool kernels_need_release = false;
+#else
+constexpr bool kernels_need_release = true;
+#endif
+
+// A call's first round carries a hash of the arguments that all members give alike.
+OXSHMEM_INLINE void announce(const Round<Block> &round, u64 signature) {
+  round.for_others([&](u32 member) { round.send(member, 0, signature); });
+}
+OXSHMEM_INLINE void await_signatures(const Context &ctx, const Team &team, const Round<Block> &round, Call call,
+                                     u64 signature) {
+  round.for_others([&](u32 member) {
+    if (round.receive(member, 0) == signature) return;
+    // It returns once the job has failed. Ending the thread here, as `refuse` does, crashes the compiler of ROCm 5.
+    port::outlined(report_refusal)(ctx.state_, ctx.ring_, call, Refusal::OtherArguments, 0, 0, team.world_pe(member));
+  });
+}
 
 // A member's copy of a symmetric range.
 OXSHMEM_INLINE char *copy_of(const Context &ctx, const Team &team, u32 member, Call call, const void *own, size_t bytes) {
   return reinterpret_cast<char *>(route(ctx, call, own, bytes, team.world_pe(member)).bits);
+}
+
+// A store of data that the caches may drop first. With loads of that kind, it keeps the eager buffers in the cache.
+OXSHMEM_INLINE void store_once(Vector *at, Vector v) {
+#ifdef __CUDACC__
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+#else
+  *at = v;
+#endif
 }
 
 // Memory that is read and written 16 bytes at a time. Beyond its end it reads as zeros, and is not written. If it is
@@ -29,7 +66,7 @@ template <bool Plain> struct alignas(16) Part {
     const char *from = port::global(start) + at;
     if (at >= bytes) return {};
     i64 left = bytes - at;
-    if (Plain || (left >= 16 && u64(from) % 16 == 0)) return *reinterpret_cast<const Vector *>(from);
+    if (Plain || (left >= 16 && u64(from) % 16 == 0)) return port::load_once(reinterpret_cast<const Vector *>(from));
     return bit_cast<Vector>(Pair{read_word<1>(from, left), left > 8 ? read_word<1>(from + 8, left - 8) : 0});
   }
 
@@ -37,10 +74,7 @@ template <bool Plain> struct alignas(16) Part {
     char *to = port::global(start) + at;
     if (at >= bytes) return;
     i64 left = bytes - at;
-    if (Plain || (left >= 16 && u64(to) % 16 == 0)) {
-      *reinterpret_cast<Vector *>(to) = value;
-      return;
-    }
+    if (Plain || (left >= 16 && u64(to) % 16 == 0)) return store_once(reinterpret_cast<Vector *>(to), value);
     write_word<1>(to, left, bit_cast<Pair>(value).low);
     if (left > 8) write_word<1>(to + 8, left - 8, bit_cast<Pair>(value).high);
   }

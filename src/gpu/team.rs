@@ -136,7 +136,8 @@ impl Drop for Scratch {
 ///
 /// A team runs one collective at a time, in the same order on all members, so blocks or streams that
 /// run at once need a team each. Only the GPU heap limits their number. Each holds about 130 KiB
-/// of it if every PE's GPU is mapped, and else 580 KiB, whatever the messages' sizes.
+/// of it if every PE's GPU is mapped, and else 580 KiB, whatever the messages' sizes. The
+/// world's and the first seven numbered ones hold 8 MiB more.
 pub struct Team<'job> {
     pub(super) handle: TeamHandle,
     pub(super) rt: Arc<Runtime>,

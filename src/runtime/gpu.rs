@@ -119,6 +119,10 @@ impl Runtime {
         let all_mapped = self.world().min_max(tag, service.is_direct().into())?.least == 1;
         let mut team_layout = ScratchLayout::new(self.pes(), all_mapped);
         team_layout.nodes_are_mapped = layout.nodes_are_mapped;
+        let least =
+            |own: usize| self.world().min_max(tag, own as u64).map(|all| all.least as usize);
+        let collective_blocks = least(self.settings.gpu_collective_blocks.unwrap_or(usize::MAX))?;
+        let own_multiprocessors = least(own_multiprocessors(&device, users))?;
         let (to_free, streams, destroyed_teams) = Default::default();
         Ok(RawGpu {
             to_free,
@@ -128,7 +132,8 @@ impl Runtime {
             team_layout,
             destroyed_teams,
             users,
-            own_multiprocessors: own_multiprocessors(&device, users),
+            collective_blocks,
+            own_multiprocessors,
             service,
             relay,
             device,

@@ -12,6 +12,7 @@ mod network;
 mod programs;
 mod repository;
 mod row;
+mod streams;
 
 use std::fs;
 use std::path::PathBuf;
@@ -36,7 +37,7 @@ struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     only: Vec<Comparison>,
     /// Take our programs from this folder, in place of building them: oxshmem, gups, bucket_sort,
-    /// collectives, irregular, network, startup, jacobi and experts
+    /// collectives, irregular, network, startup, streams, jacobi and experts
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
     /// Run each job once, briefly and unoptimized, to see that it works. Its figures mean nothing

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::jobs::{self, Figures, Job, Layout};
 use crate::programs::{self, Mpi, Ours};
 use crate::row::{Row, size};
-use crate::{kernels, nccl, network};
+use crate::{kernels, nccl, network, streams};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Comparison {
@@ -39,6 +39,8 @@ pub enum Comparison {
     Network,
     /// Kernels, against NVSHMEM
     Kernels,
+    /// Collectives on a stream at 2, 4 and 8 PEs, against PyTorch and the driver's copy
+    Streams,
     /// A sum on a stream over TCP, at two and four nodes, against NCCL
     StreamsTcp,
 }
@@ -64,7 +66,7 @@ impl Setup {
         }
         let ours = match built {
             Some(folder) => Ours::in_folder(&folder)?,
-            None => Ours::build(!mpis.is_empty(), !check)?,
+            None => Ours::build(!mpis.is_empty(), streams::has_pytorch(), !check)?,
         };
         Ok(Self { folder: folder.into(), pes, check, rounds: None, ours, mpis })
     }
@@ -77,6 +79,8 @@ impl Setup {
         let pes = self.pes;
         match comparison {
             Comparison::Mapped => self.mapped(),
+            Comparison::Streams if !streams::has_pytorch() => skip("no PyTorch sees a GPU"),
+            Comparison::Streams => streams::compare(&self.ours, &self.folder),
             _ if self.mpis.is_empty() => skip("no MPI is installed"),
             Comparison::Proxy => self.proxy(),
             Comparison::Startup => self.startup(),

@@ -23,7 +23,7 @@ pub fn output(command: &mut Command) -> Result<String> {
 pub struct Ours(HashMap<String, PathBuf>);
 
 impl Ours {
-    pub fn build(with_mpi: bool, optimized: bool) -> Result<Self> {
+    pub fn build(with_mpi: bool, with_streams: bool, optimized: bool) -> Result<Self> {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(repository::path(""));
         cargo.args(["build", "--message-format=json-render-diagnostics", "--workspace"]);
@@ -33,9 +33,10 @@ impl Ours {
         if with_mpi {
             cargo.args(["--all-features", "--bench=network", "--bench=startup"]);
         }
+        cargo.args(with_streams.then_some("--bench=streams"));
         if nvshmem_home().is_some() {
             cargo.args(["--bin=jacobi", "--bin=experts"]);
-        } else if home("NCCL_HOME").is_none() {
+        } else if !with_streams && home("NCCL_HOME").is_none() {
             cargo.env("OXSHMEM_GPU_TARGETS", "none");
         }
         let executable = |line: &str| {

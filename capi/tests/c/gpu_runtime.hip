@@ -4,6 +4,7 @@
 #include <oxshmem/linked.hpp>
 #include <shmemx.h>
 
+#include <cstdlib>
 #include <vector>
 
 #include "check.h"
@@ -158,6 +159,14 @@ static void streams_run_collectives() {
     CHECK(!synchronize(stream));
     CHECK(!shmemx_reduce_on_stream(0, box + 8, own, 2, SHMEMX_UINT64, SHMEMX_MAX, SHMEMX_STREAM_BLOCKING));
     CHECK((read(box, 10) == Longs{22, 21, 11, 1, 20 + part, 10 + part, part, 30 + 3 * part, 21, 22}));
+    // 256 and two ones in bf16. Within a node, the memory need not be symmetric.
+    if (shmem_team_n_pes(SHMEM_TEAM_SHARED) == pes) {
+        auto *halves = static_cast<uint16_t *>(aligned_alloc(4096, 4096));
+        halves[1] = me ? 0x3f80 : 0x4380;
+        CHECK(!shmemx_gpu_buffer_register(halves, 4096));
+        CHECK(!shmemx_reduce_on_stream(0, halves, halves + 1, 1, SHMEMX_BFLOAT16, SHMEMX_WIDE_SUM, SHMEMX_STREAM_BLOCKING));
+        CHECK(halves[0] == 0x4381 && !shmemx_gpu_buffer_unregister(halves));
+    }
     shmem_finalize();
 }
 

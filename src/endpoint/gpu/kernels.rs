@@ -17,7 +17,10 @@ pub(crate) struct Kernels {
     pub gather_strided: Function,
     pub reduce: Function,
     pub eager: Variants,
+    /// For at most 2, 4 and 8 members.
+    pub eager_short: [Function; 3],
     pub direct_gather: Function,
+    pub direct_gather_plain: Function,
     pub direct_fold: Variants,
     pub across: Function,
     pub across_check: Function,
@@ -48,6 +51,9 @@ impl Kernels {
         let module = gpu.load(&kernels::STREAM)?;
         let (eager, direct) = (gpu.load(&kernels::EAGER)?, gpu.load(&kernels::DIRECT)?);
         let across = gpu.load(&kernels::ACROSS)?;
+        let short = gpu.load(&kernels::EAGER_SHORT)?;
+        let [two, four, eight] =
+            [2, 4, 8].map(|most| short.function(&format!("oxshmem_eager_short_{most}")));
         Ok(Self {
             transfer: module.function("oxshmem_transfer")?,
             store: module.function("oxshmem_store")?,
@@ -62,6 +68,8 @@ impl Kernels {
             reduce: module.function("oxshmem_reduce")?,
             eager: Variants::load(&eager, "oxshmem_eager")?,
             direct_gather: direct.function("oxshmem_direct_gather")?,
+            eager_short: [two?, four?, eight?],
+            direct_gather_plain: direct.function("oxshmem_direct_gather_plain")?,
             direct_fold: Variants::load(&direct, "oxshmem_direct_fold")?,
             across: across.function("oxshmem_across")?,
             across_check: across.function("oxshmem_across_check")?,

@@ -34,7 +34,9 @@ pub struct RawGpu {
     pub(crate) destroyed_teams: Mutex<VecDeque<Addr>>,
     /// How many PEs of the node use this GPU.
     pub users: usize,
-    /// The multiprocessors that this PE can fill and leave those PEs theirs.
+    /// The least `OXSHMEM_GPU_COLLECTIVE_BLOCKS` of any PE.
+    pub(crate) collective_blocks: usize,
+    /// The multiprocessors that every PE can fill, and leave those that share its GPU theirs.
     pub(crate) own_multiprocessors: usize,
     /// The proxy's service to this GPU's kernels.
     pub service: Service,

@@ -27,7 +27,7 @@ pub struct TeamHandle {
     stride: i32,
     pub(crate) size: u32,
     pub(crate) rank: u32,
-    cells_each: u32,
+    pub(crate) cells_each: u32,
     piece: u32,
 }
 
@@ -122,6 +122,11 @@ impl TeamHandle {
     /// The longest part that travels in cells.
     pub(crate) fn cell_bytes(&self) -> usize {
         self.cells_each as usize * size_of::<u64>()
+    }
+
+    /// A member's number in the job, if the members are evenly spaced.
+    pub(crate) fn spaced_pe(&self, member: usize) -> Option<usize> {
+        (self.members == 0).then(|| (self.start + member as i32 * self.stride) as usize)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

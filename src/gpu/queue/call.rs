@@ -1,5 +1,6 @@
 //! What names a collective and its buffers to the kernels.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use oxshmem_core::{Result, error};
@@ -85,6 +86,13 @@ impl Buffers {
             return Err(error!(InvalidArgument, "dest and source overlap; {IN_PLACE_RULE}"));
         }
         Ok(overlaps)
+    }
+
+    /// A hash of the arguments that all members give alike, which the kernels compare.
+    pub(super) fn signature(self, call: KernelCall, how: (Combining, usize), eager: bool) -> u64 {
+        let (mut hasher, (op, root)) = (DefaultHasher::new(), how);
+        (call as u8, self.bytes, op.operation(), root, eager).hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Whether the call suits a `Batch` of several vectors, in `node.hpp`.

@@ -1,6 +1,4 @@
-//! Collectives that push their data through the members' eager buffers, as `eager.hip` describes.
-
-use std::hash::{DefaultHasher, Hash, Hasher};
+//! Collectives that push their data through the members' eager buffers, as `eager.hpp` describes.
 
 use oxshmem_core::Result;
 use oxshmem_device::Grid;
@@ -16,7 +14,7 @@ const LINE_VECTORS: usize = 8;
 /// A two-shot costs one more trip between cards, which takes as long as sending about this much.
 const TRIP_BYTES: usize = 384 << 10;
 
-/// As in `eager.hip`.
+/// As in `eager.hpp`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 enum Method {
@@ -25,7 +23,7 @@ enum Method {
     TwoShot,
 }
 
-/// As in `eager.hip`.
+/// As in `eager.hpp`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Arguments {
@@ -113,14 +111,11 @@ impl<'a> Eager<'a> {
             KernelCall::ExclusiveScan => rank,
             _ => pes,
         };
-        let mut signature = DefaultHasher::new();
-        (call as u8, bytes, op.operation(), root).hash(&mut signature);
 
-        // Small blocks spread a short call over more multiprocessors.
-        let threads = slots.div_ceil(most_blocks).next_multiple_of(64).clamp(128, 512);
-        let blocks = slots.div_ceil(threads).min(most_blocks);
         // The comparison of the members' calls gets a block of its own if it can.
-        let all_blocks = (blocks + 1).min(queue.most_blocks());
+        let moving = queue.waiting_grid(slots, most_blocks.min(queue.most_blocks() - 1).max(1));
+        let blocks = moving.blocks[0];
+        let all_blocks = (blocks as usize + 1).min(queue.most_blocks());
         let arguments = Arguments {
             buffers,
             given: if call == KernelCall::Broadcast && rank != root { 0 } else { bytes },
@@ -128,18 +123,59 @@ impl<'a> Eager<'a> {
             source_stride,
             slice,
             buffer: team.eager_buffer().start,
-            signature: signature.finish(),
+            signature: buffers.signature(call, (op, root), true),
             half: half as u32,
             slots: slots as u32,
             passes: passes as u32,
-            blocks: blocks as u32,
+            blocks,
             inputs: inputs as u32,
             call: call.in_kernels(),
             method,
         };
-        let kernel = queue.kernels().eager.pick(pes, buffers.are_plain(call, op));
-        let grid = Grid::new(all_blocks as u32, threads as u32);
-        // SAFETY: these are the kernel's arguments, and the caller vouches for the ranges.
-        unsafe { queue.launch(kernel, grid, &[team, &arguments, &op]) }
+        let (kernels, is_plain) = (queue.kernels(), buffers.are_plain(call, op));
+        let grid = Grid::new(all_blocks as u32, moving.threads[0]);
+        let is_short = is_plain && passes == 1 && slots <= (blocks * moving.threads[0]) as usize;
+        // SAFETY: these are the kernels' arguments, and the caller vouches for the ranges.
+        unsafe {
+            match is_short.then(|| Rows::find(queue, team, slots)).flatten() {
+                Some(rows) => {
+                    let kernel = &kernels.eager_short[(pes - 1).ilog2() as usize];
+                    queue.launch(kernel, grid, &[team, &arguments, &op, &rows])
+                }
+                None => {
+                    queue.launch(kernels.eager.pick(pes, is_plain), grid, &[team, &arguments, &op])
+                }
+            }
+        }
+    }
+}
+
+/// As in `eager_short.hip`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Rows {
+    outgoing: [usize; 7],
+    members: [u32; 7],
+    incoming: [u32; 8],
+}
+
+impl Rows {
+    /// `None` for a team that those kernels cannot serve.
+    fn find(queue: Queue<'_>, team: &TeamHandle, slots: usize) -> Option<Self> {
+        let (mut rows, me, pes) = (Self::default(), team.rank as usize, team.pes());
+        let (segment, offset) = queue.rt.segments.find(team.eager_buffer().start, queue.rt.me())?;
+        let row =
+            |sender: usize, receiver: usize| (sender - usize::from(sender > receiver)) * slots;
+        if !(2..=rows.incoming.len()).contains(&pes) {
+            return None;
+        }
+        for index in 0..rows.members.len() {
+            let member = (me + 1 + index % (pes - 1)) % pes;
+            let start = offset + row(me, member) * VECTOR_BYTES;
+            rows.outgoing[index] = segment.mapped(start, team.spaced_pe(member)?)?.addr();
+            rows.members[index] = member as u32;
+            rows.incoming[member] = row(member, me) as u32;
+        }
+        Some(rows)
     }
 }

@@ -43,7 +43,18 @@ impl<'a> Queue<'a> {
 
     /// The user's limit on the blocks of a collective.
     pub(super) fn most_blocks(self) -> usize {
-        self.rt.settings.gpu_collective_blocks.unwrap_or(usize::MAX)
+        self.gpu.collective_blocks
+    }
+
+    /// A grid of about `threads`, for blocks that wait for other PEs. It is the same on all PEs, and
+    /// takes half of the registers of at most 64 multiprocessors, which is enough to fill a card's links.
+    pub(super) fn waiting_grid(self, threads: usize, most_blocks: usize) -> Grid {
+        let multiprocessors = self.gpu.own_multiprocessors.min(64);
+        let threads = threads.clamp(1, multiprocessors * 512);
+        let most_blocks = most_blocks.min(self.most_blocks()).min(2 * multiprocessors);
+        // Small blocks spread a short call over more multiprocessors.
+        let each = threads.div_ceil(most_blocks).next_multiple_of(64).clamp(128, 1024);
+        Grid::new(threads.div_ceil(each).min(most_blocks) as u32, each as u32)
     }
 
     /// A grid with a thread for every `each` bytes, of at most 32 blocks for each multiprocessor.

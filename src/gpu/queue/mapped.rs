@@ -6,7 +6,6 @@
 //! buffers only the world's waits with more than a few blocks.
 
 use oxshmem_core::Result;
-use oxshmem_device::Grid;
 
 use super::call::{Buffers, GatherArgs, KernelCall, ReductionArgs};
 use super::eager::Eager;
@@ -15,13 +14,21 @@ use super::number::Combining;
 use crate::collectives::Element;
 use crate::endpoint::gpu::team_handle::TeamHandle;
 
-/// Enough to fill the links of a card.
-const MOST_BLOCKS: usize = 64;
-/// The most bytes that a member receives for each block before the direct kernels are faster.
-const EAGER_BYTES_A_BLOCK: usize = 32 << 10;
+/// The most bytes that a member receives eagerly, if the direct kernels can take the call.
+const EAGER_BYTES: usize = 3 << 19;
+/// The same, and the most blocks, where many must not wait.
+const FEW_EAGER_BYTES: usize = 256 << 10;
 const FEW_BLOCKS: usize = 8;
 /// The direct kernels take no shorter part.
 const LEAST_DIRECT_BYTES: usize = 64;
+
+/// As in `direct.hip`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Start {
+    signature: u64,
+    synced: bool,
+}
 
 impl Queue<'_> {
     /// `symmetric` says whether the members can reach each other's buffers.
@@ -35,35 +42,38 @@ impl Queue<'_> {
         (op, root): (Combining, usize),
     ) -> Result<()> {
         let waits_widely = !symmetric || team.is(&self.gpu.world_team);
-        let waiting_blocks = if waits_widely { MOST_BLOCKS } else { FEW_BLOCKS };
-        let blocks = self.most_blocks().min(self.gpu.own_multiprocessors).min(MOST_BLOCKS);
+        let (eager_bytes, eager_blocks) =
+            if waits_widely { (EAGER_BYTES, usize::MAX) } else { (FEW_EAGER_BYTES, FEW_BLOCKS) };
         let eager = Eager::new(team, call, buffers);
-        let is_long = eager.passes > 1 || eager.received() > waiting_blocks * EAGER_BYTES_A_BLOCK;
+        let is_long = eager.passes > 1 || eager.received() > eager_bytes;
         // SAFETY: these are the kernels' arguments, and the caller vouches for the ranges.
         unsafe {
             if !(symmetric && is_long && buffers.bytes >= LEAST_DIRECT_BYTES) {
-                let moving = blocks.min(waiting_blocks).min(self.most_blocks() - 1).max(1);
-                return eager.queue(self, (op, root), moving);
+                return eager.queue(self, (op, root), eager_blocks);
             }
             let synced = !waits_widely;
             if synced {
                 self.sync(team, call.in_kernels())?;
             }
+            let start = Start { signature: buffers.signature(call, (op, root), false), synced };
             let (kernels, pes) = (self.kernels(), team.pes());
-            let grid = |bytes: usize| {
-                let threads = (bytes / 32 / blocks).next_multiple_of(64).clamp(256, 1024);
-                Grid::new(bytes.div_ceil(32 * threads).min(blocks) as u32, threads as u32)
-            };
+            // Each block has a cell in which it says that it has finished.
+            let grid =
+                |bytes: usize| self.waiting_grid(bytes.div_ceil(32), team.cells_each as usize);
             match ReductionArgs::new(buffers, call) {
                 Some(fold) => {
                     let kernel = kernels.direct_fold.pick(pes, buffers.are_plain(call, op));
-                    let grid = grid(buffers.bytes * call.parts(pes)[1]);
-                    self.launch(kernel, grid, &[team, &fold, &op, &synced])
+                    let grid = grid(buffers.bytes * call.parts(pes)[1] / pes * 2);
+                    self.launch(kernel, grid, &[team, &fold, &op, &start])
                 }
                 None => {
                     let gather = GatherArgs(buffers, root as u32, call, Element::DATA);
                     let grid = grid(buffers.bytes * call.parts(pes)[0]);
-                    self.launch(&kernels.direct_gather, grid, &[team, &gather, &synced])
+                    let kernel = match buffers.are_plain(call, op) {
+                        true => &kernels.direct_gather_plain,
+                        false => &kernels.direct_gather,
+                    };
+                    self.launch(kernel, grid, &[team, &gather, &start])
                 }
             }
         }

@@ -16,7 +16,7 @@ gpu_tests! {
 }
 
 const KINDS: [Kind; 7] = [Reduce, ReduceScatter, Fcollect, Alltoall, Broadcast, Inscan, Exscan];
-/// The word that `eager.hip` cannot send as its own flag.
+/// The word that `eager.hpp` cannot send as its own flag.
 const SCRAMBLE: u32 = 0xffa7_ffd3;
 
 /// One collective of parts of `count`, with this PE's input and what the host makes of it.
@@ -71,8 +71,9 @@ impl<T: Number> Call<T> {
 
     #[track_caller]
     fn check(&self, found: &[T], memory: &str) {
-        let pairs = cast_slice::<T, u8>(found).iter().zip(cast_slice::<T, u8>(&self.expected));
-        let wrong = pairs.clone().position(|(found, expected)| found != expected);
+        let [ours, theirs] = [found, &self.expected].map(cast_slice::<T, u8>);
+        let differs = |at: &usize| ours[*at] != theirs[*at];
+        let wrong = (ours != theirs).then(|| (0..ours.len()).find(differs));
         let (Self { kind, op, .. }, name) = (self, std::any::type_name::<T>());
         assert_eq!(wrong, None, "{kind:?}, {op:?}, of {} {name} in {memory}", found.len());
     }
@@ -105,9 +106,9 @@ fn any_memory_gives_the_host_s_bits(card: Card) {
     let shapes = card.pick(&[(2, 2), (5, 5)][..], &[(1, 1), (2, 2), (3, 3), (8, 8)]);
     in_jobs(card, shapes, |world, gpu| {
         let (stream, short) = (gpu.stream()?, gpu.team(Some(world))?.unwrap());
-        let mut cases = vec![(&short, 0), (&short, 8), (&short, 9001), (&short, 20_000)];
+        let mut cases = vec![(&short, 0), (&short, 808), (&short, 9001), (&short, 20_000)];
         let long = gpu.world_team();
-        cases.extend(card.pick(&[][..], &[40_000, 2_500_008]).iter().map(|count| (&long, *count)));
+        cases.extend(card.pick(&[][..], &[40_000, 600_008]).iter().map(|count| (&long, *count)));
         for (team, count) in cases {
             for kind in KINDS {
                 let call = Call::<bf16>::new(world, kind, Op::WideSum, count)?;
@@ -115,8 +116,8 @@ fn any_memory_gives_the_host_s_bits(card: Card) {
                 call.run_in_heap(*gpu, (&stream, team))?;
             }
         }
-        // Two shots, in one pass and in many.
-        for (team, count) in [(&long, 50_000), (&short, 50_001)] {
+        // At five PEs these take two shots: in one pass and in many.
+        for (team, count) in [(&long, 41_000), (&short, 50_000), (&short, 50_001)] {
             for kind in [Reduce, Broadcast] {
                 Call::<u32>::new(world, kind, Op::Xor, count)?
                     .run_in_buffers(gpu, (&stream, team))?;
