@@ -8,7 +8,7 @@ from typing import Literal
 from . import _native
 from ._streams import Stream
 
-Op = Literal["sum", "prod", "min", "max", "and", "or", "xor"]
+Op = Literal["sum", "wide_sum", "prod", "min", "max", "and", "or", "xor"]
 
 
 class Team:

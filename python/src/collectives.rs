@@ -1,21 +1,20 @@
 //! Teams and their collectives.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use oxshmem::gpu::TeamHandle;
 use oxshmem::sys::{Buffers, Group, KernelCall, Pattern, Room, TeamNumber};
 use oxshmem::{MemoryKind, Op};
-use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::error::choose;
 use crate::operand::{Operand, Span};
-use crate::staging::{Queued, STAGING_BYTES};
 use crate::state::{Call, State, duration};
 use crate::stream::{Plan, StreamArgument};
+use crate::watchdog::{self, Limit};
 
 const CALLS: [(&str, (&str, KernelCall)); 7] = [
     ("all_reduce", ("all_reduce", KernelCall::Reduce)),
@@ -27,8 +26,9 @@ const CALLS: [(&str, (&str, KernelCall)); 7] = [
     ("exclusive_scan", ("scan", KernelCall::ExclusiveScan)),
 ];
 
-const OPS: [(&str, Op); 7] = [
+const OPS: [(&str, Op); 8] = [
     ("sum", Op::Sum),
+    ("wide_sum", Op::WideSum),
     ("prod", Op::Prod),
     ("min", Op::Min),
     ("max", Op::Max),
@@ -47,9 +47,9 @@ pub struct Team {
     is_world: bool,
     /// How kernels find it, from its first collective on a stream.
     number: OnceLock<TeamNumber>,
-    /// The address of the world's staging buffers, which last as long as the job.
-    staging: OnceLock<usize>,
-    timeout: Mutex<Option<Duration>>,
+    timeout: Limit,
+    /// Whether a thread applies that to its collectives on streams.
+    is_watched: AtomicBool,
     state: Arc<State>,
 }
 
@@ -61,8 +61,8 @@ impl Team {
     }
 
     fn new(group: Group<'static>, is_world: bool, state: Arc<State>) -> Self {
-        let (number, staging, timeout) = Default::default();
-        Self { group, is_world, number, staging, timeout, state }
+        let (number, timeout, is_watched) = Default::default();
+        Self { group, is_world, number, timeout, is_watched, state }
     }
 
     fn waiting<T>(
@@ -90,15 +90,12 @@ impl Team {
             .expect("a job with a GPU and teams numbers them"))
     }
 
-    /// Collective the first time.
-    fn staging(&self) -> oxshmem::Result<usize> {
-        if let Some(address) = self.staging.get() {
-            return Ok(*address);
+    /// Starts the watchdog, if the team has a time-out and none yet.
+    fn watch(&self) -> std::io::Result<()> {
+        if self.timeout.lock().is_none() || self.is_watched.swap(true, Relaxed) {
+            return Ok(());
         }
-        let rt = &self.state.rt;
-        let heap = rt.heap(MemoryKind::Gpu).expect("the GPU is open");
-        let addr = heap.alloc(&self.group, 2 * STAGING_BYTES, 256, false)?;
-        Ok(*self.staging.get_or_init(|| rt.local_address(addr)))
+        watchdog::start(Arc::downgrade(&self.state.rt), Arc::clone(&self.timeout))
     }
 
     /// The world's first collective on a GPU's arrays opens that.
@@ -200,10 +197,7 @@ impl Team {
         let (dest, source, dtype) = (written.span, read.span, read.span.dtype);
         let reduction = op.map(|op| dtype.reduction(choose("op", op, &OPS)?)).transpose()?;
         let bytes = source.bytes / call.parts(pes)[1];
-        let is_symmetric = || [dest, source].iter().all(|span| span.find(rt).is_some());
-        let obstacle =
-            (!self.is_world && !is_symmetric()).then_some("its arrays are not symmetric");
-        let plan = self.plan((py, &stream), [dest, source], obstacle)?;
+        let plan = self.plan((py, &stream), [dest, source], None)?;
 
         let group = self.group.on(dest.kind(), source.kind()).of(dtype.element());
         let (to, from) = (dest.pointer(), source.pointer());
@@ -223,13 +217,19 @@ impl Team {
         let buffers = Buffers { dest: dest.address, source: source.address, bytes };
         self.waiting(py, name, || {
             plan.run(rt, on_host, |queue| {
-                let (team, op) = (self.handle()?, reduction.map(|by| by.kernel));
-                let queued = Queued { team, call, root, element: dtype.element(), op };
+                let team = self.handle()?;
+                let is_symmetric = || [dest, source].iter().all(|span| span.find(rt).is_some());
+                if !queue.takes_any_memory(&team, call) && !is_symmetric() {
+                    rt.wait_for_stream(queue.stream())?;
+                    return on_host();
+                }
+                self.watch()?;
+                let buffers = (buffers, MemoryKind::Gpu);
                 // SAFETY: both have their parts, and the program keeps them until its stream has run.
                 unsafe {
-                    match is_symmetric() {
-                        true => queued.direct(queue, buffers),
-                        false => queued.staged(queue, buffers, self.staging()?),
+                    match reduction {
+                        Some(by) => queue.fold((&team, call), buffers, by.kernel),
+                        None => queue.gather((&team, call), buffers, root, dtype.element()),
                     }
                 }
             })

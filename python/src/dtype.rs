@@ -133,9 +133,11 @@ impl DType {
     pub fn reduction(self, op: Op) -> PyResult<Reduction> {
         let is_bitwise = matches!(op, Op::And | Op::Or | Op::Xor);
         let op = match (self.class, op) {
-            (Class::Bool, Op::Sum) => Op::Max,
+            (Class::Bool, Op::Sum | Op::WideSum) => Op::Max,
+            (Class::Signed | Class::Unsigned, Op::WideSum) => Op::Sum,
             (Class::Bool, Op::Prod) => Op::Min,
-            (Class::Bool | Class::Signed | Class::Unsigned, _) | (Class::Complex, Op::Sum) => op,
+            (Class::Bool | Class::Signed | Class::Unsigned, _)
+            | (Class::Complex, Op::Sum | Op::WideSum) => op,
             (Class::Float | Class::BrainFloat, _) if !is_bitwise => op,
             _ => {
                 let op = format!("{op:?}").to_lowercase();

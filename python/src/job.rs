@@ -123,11 +123,6 @@ impl Job {
         Ok(PyBytes::new(py, bytemuck::bytes_of(&service.context())))
     }
 
-    /// Whether the GPU is open, and its kernels reach some PE only through the proxy.
-    fn kernels_need_proxy(&self) -> bool {
-        self.0.rt.gpu().is_some_and(|gpu| !gpu.service.is_direct())
-    }
-
     /// Collective: leaves the job, or ends it for all if a collective was left half done.
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         let rt = &self.0.rt;

@@ -16,10 +16,10 @@ mod job;
 mod memory;
 mod operand;
 mod rma;
-mod staging;
 mod state;
 mod stream;
 mod symmetric;
+mod watchdog;
 
 use pyo3::prelude::*;
 

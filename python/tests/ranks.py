@@ -70,6 +70,10 @@ def collectives(group: Group) -> None:
             same(out, every[:, 2 if RANK == 3 else RANK])
             dist.scatter(part, list(mine) if RANK == 1 else None, 1, group)
             same(part, every[1, RANK])
+    # Rounding at each step would give 256.
+    total = torch.tensor(1.0 if RANK else 256.0, dtype=torch.bfloat16, device=DEVICE)
+    dist.all_reduce(total, group=group)
+    assert total == 260
     mean = data(5)[RANK]
     dist.all_reduce(mean, dist.ReduceOp.AVG, group)
     same(mean, data(5).mean(0))
@@ -175,8 +179,7 @@ def asynchronous(group: Group) -> None:
     same(mine, every.sum(0) * 2)
     same(doubled.wait(), mine[0] * 2)
 
-    if DEVICE == "cpu" or group is not two_nodes:
-        one_rank_is_early(group)
+    one_rank_is_early(group)
 
     if DEVICE == "cuda":
         graph = torch.cuda.CUDAGraph()

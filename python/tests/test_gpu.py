@@ -40,11 +40,13 @@ def with_torch() -> None:
         team.all_reduce(source)
         assert (source == total).all()
 
-        # Private memory, longer than the staging buffers.
+        # Private memory, in many pieces.
         rows = (torch.arange(pes * 5_000_001, device="cuda") % 1000).float().view(pes, -1)
         out, part = torch.empty_like(rows), torch.empty_like(rows[0])
         world.all_reduce(rows + me, out=out)
         assert torch.equal(out, rows * pes + total - pes)
+        world.scan(rows, out=out)
+        assert torch.equal(out, rows * (me + 1))
         world.reduce_scatter(part, rows)
         assert torch.equal(part, rows[me] * pes)
         world.all_gather(out, rows[me])

@@ -75,3 +75,25 @@ def test_a_time_out_raises_and_then_fails_the_job(tmp_path: object) -> None:
     text = run([*python(2), "-c", TIME_OUT, f"{tmp_path}/store"], fails=True)
     assert "operation timed out after 0.2 s" in text
     assert "all_reduce timed out after 200ms" in text
+
+
+STREAM_TIME_OUT = """
+import datetime, sys, time, torch, torch.distributed as dist, oxshmem, oxshmem.torch
+world = oxshmem.init()
+dist.init_process_group("oxshmem", None, None, 2, world.pe, dist.FileStore(sys.argv[1], 2))
+x = torch.ones(1, device=world.pe % torch.cuda.device_count())
+dist.all_reduce(x)
+dist.barrier()
+dist.group.WORLD._set_default_timeout(datetime.timedelta(seconds=0.5))
+if world.pe == 0:
+    dist.all_reduce(x)
+time.sleep(999)
+"""
+
+
+@on_a_card
+def test_a_time_out_on_a_stream_ends_the_job(tmp_path: object) -> None:
+    # It ends with a kernel running, which could harm other clients of an MPS daemon.
+    away = {"CUDA_MPS_PIPE_DIRECTORY": str(tmp_path)}
+    text = run([*python(2), "-c", STREAM_TIME_OUT, f"{tmp_path}/store"], fails=True, **away)
+    assert "on a stream timed out after 500ms" in text

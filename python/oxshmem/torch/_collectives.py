@@ -3,13 +3,10 @@
 Each takes the handle of the current stream, or None for tensors on the CPU.
 """
 
-import os
-
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _native
 from .._world import World
 from ._tensors import (
     blank,
@@ -25,9 +22,9 @@ from ._tensors import (
 
 _Type = dist.ReduceOp.RedOpType
 _OPS = {
-    _Type.SUM: "sum",
-    _Type.AVG: "sum",
-    _Type.PREMUL_SUM: "sum",
+    _Type.SUM: "wide_sum",
+    _Type.AVG: "wide_sum",
+    _Type.PREMUL_SUM: "wide_sum",
     _Type.PRODUCT: "prod",
     _Type.MIN: "min",
     _Type.MAX: "max",
@@ -44,26 +41,7 @@ def _room(out: Tensor) -> Tensor:
 
 class Collectives:
     def __init__(self, world: World) -> None:
-        self._world, self._team, self._rank, self._size = world, world._team, world.pe, world.pes
-
-    def _collective(
-        self,
-        call: str,
-        out: _native.Memory,
-        source: _native.Memory,
-        op: str | None,
-        root: int,
-        stream: int | None,
-    ) -> None:
-        self._team.collective(call, out, source, op, root, stream)
-        # CUDA stops the proxy's copies while it loads a kernel, and the load waits for this one.
-        if (
-            stream is not None
-            and self._world._job.kernels_need_proxy()
-            and os.environ.get("CUDA_MODULE_LOADING") != "EAGER"
-            and not torch.cuda.is_current_stream_capturing()
-        ):
-            self._world.quiet()
+        self._team, self._rank, self._size = world._team, world.pe, world.pes
 
     def reduce(
         self, call: str, out: Tensor, source: Tensor, op: dist.ReduceOp, stream: int | None
@@ -79,7 +57,7 @@ class Collectives:
             given = (given.detach() * op.__getstate__()[1]).to(given.dtype)
         to = memory(result, reduces=True)
         read = to if given is result else memory(given, reduces=True)
-        self._collective(call, to, read, _OPS[kind], 0, stream)
+        self._team.collective(call, to, read, _OPS[kind], 0, stream)
         if kind == _Type.AVG and not divides_first:
             is_exact = result.is_floating_point() or result.is_complex()
             result.detach().div_(self._size, rounding_mode=None if is_exact else "trunc")
@@ -101,7 +79,7 @@ class Collectives:
     def broadcast(self, tensor: Tensor, root: int, stream: int | None) -> None:
         result = packed(tensor) if root == self._rank else _room(tensor)
         array = memory(result)
-        self._collective("broadcast", array, array, None, root, stream)
+        self._team.collective("broadcast", array, array, None, root, stream)
         if root != self._rank:
             write_back(tensor, result)
 
@@ -109,7 +87,7 @@ class Collectives:
         """An "all_gather" or an "all_to_all"."""
         check_alike(out, source)
         result, given = _room(out), packed(source)
-        self._collective(call, memory(result), memory(given), None, 0, stream)
+        self._team.collective(call, memory(result), memory(given), None, 0, stream)
         write_back(out, result)
 
     def all_gather(self, outs: list[Tensor], source: Tensor, stream: int | None) -> None:

@@ -28,6 +28,11 @@ impl Queue<'_> {
         unsafe { self.launch(&self.kernels().sync, ONE_WAVE, &[team, &call, &true]) }
     }
 
+    /// Whether the team's `call` takes GPU memory that is not symmetric. All members get one answer.
+    pub fn takes_any_memory(self, team: &TeamHandle, _call: KernelCall) -> bool {
+        team.is_mapped()
+    }
+
     /// Queues a broadcast, an fcollect or an alltoall. `kind` is `Host` if a buffer is in that heap.
     ///
     /// # Safety
