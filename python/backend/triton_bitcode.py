@@ -11,6 +11,7 @@ from pathlib import Path
 COMPILERS = ["clang-19", "clang-20", "clang-21", "clang"]
 SOURCE = "python/triton/calls.hip"
 BYVAL = r"byval\(([^)]*)\) align (\d+) (%[a-zA-Z_][\w.]*)"
+SHARED = r"^(@\S+) = .*addrspace\(3\) global (\S+) undef.*\n"
 TARGETS = "gfx90a,gfx942,sm_80"
 #: The flag for denormals must be Triton's for the two to link.
 NVIDIA = "-x cuda --cuda-gpu-arch=sm_80 --cuda-feature=+ptx75 -fgpu-flush-denormals-to-zero"
@@ -32,6 +33,7 @@ def build(folder: Path) -> None:
         optimize = f"-cc1 -triple {triple} -x ir -O3 -emit-llvm-bc - -o"
         try:
             text = _without_byval(subprocess.check_output([clang, *parse.split()], text=True))
+            text = _with_one_shared_variable(text) if name == "nvptx" else text
             output = str(folder / f"{name}.bc")
             subprocess.run([clang, *optimize.split(), output], input=text, text=True, check=True)
         except subprocess.CalledProcessError:
@@ -57,3 +59,17 @@ def _without_byval(text: str) -> str:
 
     text = re.sub(r"^define .*\nentry:\n", copy_on_entry, text, flags=re.MULTILINE)
     return re.sub(r" byval\([^)]*\)", "", text)
+
+
+def _with_one_shared_variable(text: str) -> str:
+    """Makes the header's words of shared memory the fields of one variable, of whole KiB.
+
+    Triton's shared memory follows it, and `tl.dot` is wrong unless that starts at a multiple of 1 KiB.
+    """
+    fields = re.findall(SHARED, text, flags=re.MULTILINE)
+    kind = "{ " + "".join(f"{each}, " for _, each in fields) + "[0 x <256 x i32>] }"
+    text = re.sub(SHARED, "", text, flags=re.MULTILINE)
+    for index, (name, _) in enumerate(fields):
+        field = f"getelementptr ({kind}, ptr addrspace(3) @oxshmem_shared, i32 0, i32 {index})"
+        text = re.sub(re.escape(name) + r"(?![\w.$])", field, text)
+    return f"{text}\n@oxshmem_shared = linkonce_odr addrspace(3) global {kind} undef, align 1024\n"

@@ -14,6 +14,12 @@ pytestmark = on_a_card
 def with_torch() -> None:
     import torch
 
+    def equal(tensor: torch.Tensor, expected: object) -> bool:
+        """Compares on the stream, but copies the answer only once no kernel waits."""
+        same = (tensor == expected).all()
+        torch.cuda.current_stream().synchronize()
+        return bool(same)
+
     world = oxshmem.init()
     me, pes = world.pe, world.pes
     right, left, total = (me + 1) % pes, (me - 1) % pes, pes * (pes + 1) // 2
@@ -29,30 +35,30 @@ def with_torch() -> None:
         source = torch.full_like(mine, me + 1)
         world.put(x, source, right, signal=flags[0])
         world.wait(flags[0], "==", 1)
-        assert (mine == left + 1).all()
+        assert equal(mine, left + 1)
         world.barrier(stream="current")
         world.get(source, x, right)
-        assert (source == me + 1).all()
+        assert equal(source, me + 1)
         world.barrier()
         world.all_reduce(x)
-        assert (mine == total).all()
+        assert equal(mine, total)
         team.all_reduce(x, "max")
         team.all_reduce(source)
-        assert (source == total).all()
+        assert equal(source, total)
 
         # Private memory, in many pieces.
         rows = (torch.arange(pes * 5_000_001, device="cuda") % 1000).float().view(pes, -1)
         out, part = torch.empty_like(rows), torch.empty_like(rows[0])
         world.all_reduce(rows + me, out=out)
-        assert torch.equal(out, rows * pes + total - pes)
+        assert equal(out, rows * pes + total - pes)
         world.scan(rows, out=out)
-        assert torch.equal(out, rows * (me + 1))
+        assert equal(out, rows * (me + 1))
         world.reduce_scatter(part, rows)
-        assert torch.equal(part, rows[me] * pes)
+        assert equal(part, rows[me] * pes)
         world.all_gather(out, rows[me])
-        assert torch.equal(out, rows)
+        assert equal(out, rows)
         world.all_to_all(out, rows + me)
-        assert torch.equal(out, rows[me] + torch.arange(pes, device="cuda")[:, None])
+        assert equal(out, rows[me] + torch.arange(pes, device="cuda")[:, None])
 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -60,7 +66,7 @@ def with_torch() -> None:
     source.fill_(1)
     graph.replay()
     graph.replay()
-    assert (source == pes * pes).all()
+    assert equal(source, pes * pes)
 
     world.atomic(flags[1], "add", 1, 0)
     world.barrier()

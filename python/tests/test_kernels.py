@@ -46,6 +46,7 @@ def raw_kernel() -> None:
     x = cupy.from_dlpack(world.zeros(1, "int64", "gpu"))
     ring = cupy.RawKernel(RING, "ring", options=("-std=c++17", f"-I{oxshmem.get_include()}"))
     ring((1,), (1,), (np.void(world.kernel_context()), x))
+    world.barrier()
     assert x.item() == 11 - world.pe
 
 

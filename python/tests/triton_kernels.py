@@ -1,5 +1,7 @@
 """A PE's side of `test_kernels.py`."""
 
+import re
+
 import torch
 import triton
 import triton.language as tl
@@ -43,8 +45,10 @@ def run_them() -> None:
     pattern, out = (torch.arange(len(x)) % 999).to(x), torch.empty_like(words)
     mine, ctx, libs = pattern + world.pe, shmem.context(world), shmem.extern_libs()
     exchange[(PROGRAMS,)](ctx, x, mine, words, COUNT, extern_libs=libs)
+    torch.cuda.current_stream().synchronize()
     assert torch.equal(mine, pattern + 1 - world.pe)
     count[(1,)](ctx, words, total, out, extern_libs=libs)
+    world.barrier()
     both = torch.empty(2, 3, dtype=torch.int64)
     world.all_gather(both, out.cpu())
     assert both.sort(0).values.t().tolist() == [[-1, 0], [0, 7], [3, 3]]
@@ -64,3 +68,6 @@ def compile_them() -> None:
             compiled = triton.compile(source, target, options)
             assert compiled.asm[code]
             assert "declare i64 @oxshmem_" not in compiled.asm["llir"]
+            # Triton's shared memory follows these variables, and must start at a multiple of 1 KiB.
+            for line in re.findall(r"\.shared \.align.*", compiled.asm.get("ptx", "")):
+                assert re.search(r"align 1024 .*\[1024\];|global_smem", line), line
