@@ -217,9 +217,13 @@ impl Team {
         let buffers = Buffers { dest: dest.address, source: source.address, bytes };
         self.waiting(py, name, || {
             plan.run(rt, on_host, |queue| {
+                // Between nodes an empty one would be a sync, whose proxy CUDA can hold up.
+                if bytes == 0 {
+                    return Ok(());
+                }
                 let team = self.handle()?;
                 let is_symmetric = || [dest, source].iter().all(|span| span.find(rt).is_some());
-                if !queue.takes_any_memory(&team, call) && !is_symmetric() {
+                if !queue.takes_any_memory(&team)? && !is_symmetric() {
                     rt.wait_for_stream(queue.stream())?;
                     return on_host();
                 }

@@ -28,9 +28,10 @@ impl Queue<'_> {
         unsafe { self.launch(&self.kernels().sync, ONE_WAVE, &[team, &call, &true]) }
     }
 
-    /// Whether the team's `call` takes GPU memory that is not symmetric. All members get one answer.
-    pub fn takes_any_memory(self, team: &TeamHandle, _call: KernelCall) -> bool {
-        team.is_mapped()
+    /// Whether the team's collectives take GPU memory that is not symmetric. All members get one answer.
+    pub fn takes_any_memory(self, team: &TeamHandle) -> Result<bool> {
+        let view = self.gpu.relay.as_ref().map(|relay| relay.view(team, false));
+        Ok(view.transpose()?.flatten().is_some() || team.is_mapped())
     }
 
     /// Queues a broadcast, an fcollect or an alltoall. `kind` is `Host` if a buffer is in that heap.
