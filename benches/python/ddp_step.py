@@ -50,6 +50,15 @@ class Trainer:
         return (time.perf_counter() - start) * 1000
 
 
+def all_reduce(bucket: torch.Tensor, group: dist.ProcessGroup) -> float:
+    """Its milliseconds."""
+    dist.barrier()
+    start = time.perf_counter()
+    dist.all_reduce(bucket, group=group)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1000
+
+
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 dist.init_process_group("gloo")
 groups = [dist.new_group(backend="oxshmem"), dist.new_group(backend="nccl"), None]
@@ -68,4 +77,8 @@ for layers, width, sequences in MODELS:
     ours, theirs, alone = map(statistics.median, zip(*steps, strict=True))
     size = sum(weight.nbytes for weight in model.parameters()) >> 20
     report(f"{size:5} {sequences:4} {ours:8.1f} {theirs:8.1f} {alone:8.1f} {theirs / ours:6.2f}")
+bucket = torch.zeros(25 << 18, device="cuda")
+calls = [[all_reduce(bucket, group) for group in groups[:2]] for _ in range(SAMPLES)]
+ours, theirs = map(statistics.median, zip(*calls, strict=True))
+report(f"one bucket of 25 MiB alone: {ours:.1f} ms on oxshmem, {theirs:.1f} on NCCL")
 dist.destroy_process_group()
