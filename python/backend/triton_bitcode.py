@@ -64,7 +64,7 @@ def _without_byval(text: str) -> str:
 def _with_one_shared_variable(text: str) -> str:
     """Makes the header's words of shared memory the fields of one variable, of whole KiB.
 
-    Triton's shared memory follows it, and `tl.dot` is wrong unless that starts at a multiple of 1 KiB.
+    Triton's shared memory follows it, and must start at a multiple of 1 KiB for `tl.dot`.
     """
     fields = re.findall(SHARED, text, flags=re.MULTILINE)
     kind = "{ " + "".join(f"{each}, " for _, each in fields) + "[0 x <256 x i32>] }"
