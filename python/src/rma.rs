@@ -131,7 +131,7 @@ impl Context {
             (&*self.state.rt, self.target(pe)?, remote.span);
         let place = Place::at(rt, remote.symmetric(rt)?);
         let devices = [device, local.device, update.map_or(device, |update| update.device)];
-        let plan = stream.plan(&self.state, &devices, None)?;
+        let plan = stream.plan_access(&self.state, &devices, None)?;
         let is_quick = plan == Plan::Host && bytes <= SHORT_BYTES && place.mapped(pe).is_some();
         let (context, near, when) = (self.context.get(), local.local(), Completion::Blocking);
         // SAFETY: both sides have `bytes`, and are held until the call returns. The word is aligned.
@@ -279,7 +279,7 @@ impl Context {
         let (cmp, value) = (choose("cmp", cmp, &COMPARISONS)?, dtype.encode(&value)?);
         let obstacle = (how != "all" || timeout.is_some()).then_some("it has a time-out");
         // The words are other PEs' to write, so the host need not wait for this PE's stream.
-        let plan = match stream.plan(&self.state, &[span.device], obstacle)? {
+        let plan = match stream.plan_access(&self.state, &[span.device], obstacle)? {
             Plan::HostAfter(_) => Plan::Host,
             plan => plan,
         };

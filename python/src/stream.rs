@@ -26,6 +26,8 @@ pub enum Plan {
     Host,
     HostAfter(usize),
     Queued(usize),
+    /// Queued, and then waited for unless the stream is being captured.
+    Awaited(usize),
 }
 
 impl<'a, 'py> StreamArgument<'a, 'py> {
@@ -83,6 +85,23 @@ impl<'a, 'py> StreamArgument<'a, 'py> {
         })
     }
 
+    /// Like [`plan`](Self::plan), for a put, a get or a wait.
+    ///
+    /// Between nodes its kernel waits for the proxy's copies, which CUDA can hold up behind a library's
+    /// next kernel or copy. So only a caller who names a stream may go on before the kernel has ended.
+    pub fn plan_access(
+        &self,
+        state: &State,
+        devices: &[Device],
+        obstacle: Option<&str>,
+    ) -> PyResult<Plan> {
+        let needs_proxy = || state.rt.gpu().is_some_and(|gpu| !gpu.service.is_direct());
+        Ok(match self.plan(state, devices, obstacle)? {
+            Plan::Queued(handle) if !self.is_given() && needs_proxy() => Plan::Awaited(handle),
+            plan => plan,
+        })
+    }
+
     /// Places a barrier or a quiet. It is queued only if asked to be, and else covers the current
     /// stream.
     pub fn plan_completion(&self, state: &State) -> PyResult<Plan> {
@@ -102,15 +121,21 @@ impl Plan {
         on_host: impl FnOnce() -> oxshmem::Result<T>,
         queued: impl FnOnce(Queue<'_>) -> oxshmem::Result<T>,
     ) -> oxshmem::Result<T> {
-        let (Self::HostAfter(handle) | Self::Queued(handle)) = self else { return on_host() };
+        let (Self::HostAfter(handle) | Self::Queued(handle) | Self::Awaited(handle)) = self else {
+            return on_host();
+        };
         let gpu = rt.gpu().expect("a plan with a stream is made for an open GPU");
         // SAFETY: the program gives a live stream of this GPU, as it does to any GPU library.
         let stream = unsafe { gpu.device.borrow_stream(handle as *mut _) };
-        if self == Self::Queued(handle) {
-            return queued(Queue::new(rt, &stream, 0)?);
+        if self == Self::HostAfter(handle) {
+            rt.wait_for_stream(&stream)?;
+            return on_host();
         }
-        rt.wait_for_stream(&stream)?;
-        on_host()
+        let result = queued(Queue::new(rt, &stream, 0)?)?;
+        if self == Self::Awaited(handle) && !stream.is_capturing()? {
+            rt.wait_for_stream(&stream)?;
+        }
+        Ok(result)
     }
 
     /// Carries out a call that was planned with an obstacle.

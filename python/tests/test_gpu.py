@@ -14,12 +14,6 @@ pytestmark = on_a_card
 def with_torch() -> None:
     import torch
 
-    def equal(tensor: torch.Tensor, expected: object) -> bool:
-        """Compares on the stream, but copies the answer only once no kernel waits."""
-        same = (tensor == expected).all()
-        torch.cuda.current_stream().synchronize()
-        return bool(same)
-
     world = oxshmem.init()
     me, pes = world.pe, world.pes
     right, left, total = (me + 1) % pes, (me - 1) % pes, pes * (pes + 1) // 2
@@ -35,30 +29,30 @@ def with_torch() -> None:
         source = torch.full_like(mine, me + 1)
         world.put(x, source, right, signal=flags[0])
         world.wait(flags[0], "==", 1)
-        assert equal(mine, left + 1)
+        assert (mine == left + 1).all()
         world.barrier(stream="current")
         world.get(source, x, right)
-        assert equal(source, me + 1)
+        assert (source == me + 1).all()
         world.barrier()
         world.all_reduce(x)
-        assert equal(mine, total)
+        assert (mine == total).all()
         team.all_reduce(x, "max")
         team.all_reduce(source)
-        assert equal(source, total)
+        assert (source == total).all()
 
         # Private memory, in many pieces.
         rows = (torch.arange(pes * 5_000_001, device="cuda") % 1000).float().view(pes, -1)
         out, part = torch.empty_like(rows), torch.empty_like(rows[0])
         world.all_reduce(rows + me, out=out)
-        assert equal(out, rows * pes + total - pes)
+        assert (out == rows * pes + total - pes).all()
         world.scan(rows, out=out)
-        assert equal(out, rows * (me + 1))
+        assert (out == rows * (me + 1)).all()
         world.reduce_scatter(part, rows)
-        assert equal(part, rows[me] * pes)
+        assert (part == rows[me] * pes).all()
         world.all_gather(out, rows[me])
-        assert equal(out, rows)
+        assert (out == rows).all()
         world.all_to_all(out, rows + me)
-        assert equal(out, rows[me] + torch.arange(pes, device="cuda")[:, None])
+        assert (out == rows[me] + torch.arange(pes, device="cuda")[:, None]).all()
 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -66,7 +60,7 @@ def with_torch() -> None:
     source.fill_(1)
     graph.replay()
     graph.replay()
-    assert equal(source, pes * pes)
+    assert (source == pes * pes).all()
 
     world.atomic(flags[1], "add", 1, 0)
     world.barrier()
