@@ -81,8 +81,10 @@ template <bool Common> class Partial {
 public:
   // Combines the first `count` of `values`, from the left. If they are the `first`, what it held is dropped.
   template <u32 N> OXSHMEM_INLINE void add(RuntimeOp op, const Vector (&values)[N], u32 count, bool first) {
-    if (op.sums(Element::Bf16)) return add_halves<bf16>(op, values, count, first);
-    if (op.sums(Element::F16)) return add_halves<f16>(op, values, count, first);
+    // The usual case has a copy without a branch for each member.
+    if (Common && __builtin_expect(op.sums(Element::Bf16) && op.wide, 1)) return add_halves<bf16>(true, values, count, first);
+    if (op.sums(Element::Bf16)) return add_halves<bf16>(!Common && op.wide, values, count, first);
+    if (op.sums(Element::F16)) return add_halves<f16>(op.wide, values, count, first);
     OXSHMEM_UNROLL
     for (u32 i = 0; i < N; ++i) {
       if (i >= count) continue;
@@ -124,13 +126,13 @@ private:
     return {two(0), two(2), two(4), two(6)};
   }
   template <class Half, u32 N>
-  OXSHMEM_INLINE void add_halves(RuntimeOp op, const Vector (&values)[N], u32 count, bool first) {
+  OXSHMEM_INLINE void add_halves(bool wide, const Vector (&values)[N], u32 count, bool first) {
     OXSHMEM_UNROLL
     for (u32 i = 0; i < N; ++i) {
       if (i >= count) continue;
       Partial next = widen<Half>(values[i]);
       if (i > 0 || !first) {
-        if (!op.wide) *this = widen<Half>(narrow<Half>());
+        if (!wide) *this = widen<Half>(narrow<Half>());
         OXSHMEM_UNROLL
         for (u32 j = 0; j < 8; ++j) next.held_[j] = plus(held_[j], next.held_[j]);
       }

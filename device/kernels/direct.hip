@@ -134,7 +134,7 @@ OXSHMEM_INLINE u32 find_parts(Tiles *parts, const Context &ctx, const Team &team
 
 // In both gathers waves take the parts in turn, so that all links carry data at once. Here parts have any alignment, and
 // at least 64 bytes.
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_direct_gather(Context ctx, Team team, Gather job, Start start) {
   __shared__ Tiles parts[most_members];
   u32 count = find_parts(parts, ctx, team, job);
@@ -150,7 +150,7 @@ oxshmem_direct_gather(Context ctx, Team team, Gather job, Start start) {
 }
 
 // Each wave copies one tile of this PE's own part during each round.
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_direct_gather_plain(Context ctx, Team team, Gather job, Start start) {
   __shared__ Tiles parts[most_members];
   u32 count = find_parts(parts, ctx, team, job), tiles = (job.bytes - 1) / tile_bytes + 1;
@@ -170,17 +170,17 @@ oxshmem_direct_gather_plain(Context ctx, Team team, Gather job, Start start) {
   });
 }
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_direct_fold(Context ctx, Team team, Reduction job, RuntimeOp op, Start start) {
   fold<Batch<1, 1>>(ctx, team, job, op, start, team.size_);
 }
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_direct_fold_two(Context ctx, Team team, Reduction job, RuntimeOp op, Start start) {
   fold<Batch<2, 2>>(ctx, team, job, op, start, 2);
 }
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_direct_fold_many(Context ctx, Team team, Reduction job, RuntimeOp op, Start start) {
   fold<Batch<4, 1>>(ctx, team, job, op, start, team.size_);
 }

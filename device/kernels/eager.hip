@@ -192,17 +192,17 @@ OXSHMEM_INLINE void exchange(const Context &ctx, const Team &team, const Eager &
 
 } // namespace
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_eager(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<1, 1>, Batch<1, 1>>(ctx, team, job, op, team.size_);
 }
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_eager_two(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<2, 2>, Batch<1, 4>>(ctx, team, job, op, 2);
 }
 
-extern "C" __global__ void OXSHMEM_ANY_BLOCK
+extern "C" __global__ void OXSHMEM_THREADS(1024)
 oxshmem_eager_many(Context ctx, Team team, Eager job, RuntimeOp op) {
   exchange<Batch<4, 1>, Batch<4, 1>>(ctx, team, job, op, team.size_);
 }

@@ -91,7 +91,7 @@ template <u32 Most> struct Slot {
       Partial<true> result;
       result.add(op, values, Most == 2 ? 2 : size, true);
       own = result.rounded(op);
-      if (Most == 2 || job.method == Method::OneShot) return write(me, own);
+      if (Most == 2 || __builtin_expect(job.method == Method::OneShot, 1)) return write(me, own);
       u32 second = place() + (size - 1) * job.slots;
       send(second, [&](u32) { return own; });
       receive(values, second, own);
@@ -105,8 +105,8 @@ template <u32 Most> struct Slot {
 } // namespace
 
 // For teams of more than half of `most` members.
-#define OXSHMEM_SHORT(most)                                                                        \
-  extern "C" __global__ void OXSHMEM_ANY_BLOCK                                                     \
+#define OXSHMEM_SHORT(most, threads)                                                               \
+  extern "C" __global__ void OXSHMEM_THREADS(threads)                                              \
   oxshmem_eager_short_##most(Context ctx, Team team, Eager job, RuntimeOp op, Rows rows) {         \
     run_eager(ctx, team, job, [&](u32 before) {                                                    \
       u32 slot = port::block_index(0) * port::block_extent(0) + Block{}.rank();                    \
@@ -114,6 +114,6 @@ template <u32 Most> struct Slot {
       if (slot < job.slots) own.exchange(op, before);                                              \
     });                                                                                            \
   }
-OXSHMEM_SHORT(2)
-OXSHMEM_SHORT(4)
-OXSHMEM_SHORT(8)
+OXSHMEM_SHORT(2, 1024)
+OXSHMEM_SHORT(4, 1024)
+OXSHMEM_SHORT(8, 768)

@@ -7,9 +7,9 @@
 
 // Without the second bound, nvcc spills registers to make room for two such blocks.
 #ifdef __CUDACC__
-#define OXSHMEM_ANY_BLOCK __launch_bounds__(1024, 1)
+#define OXSHMEM_THREADS(most) __launch_bounds__(most, 1)
 #else
-#define OXSHMEM_ANY_BLOCK __launch_bounds__(1024)
+#define OXSHMEM_THREADS(most) __launch_bounds__(most)
 #endif
 
 namespace oxshmem::detail {

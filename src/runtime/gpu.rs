@@ -121,6 +121,7 @@ impl Runtime {
         team_layout.nodes_are_mapped = layout.nodes_are_mapped;
         let least =
             |own: usize| self.world().min_max(tag, own as u64).map(|all| all.least as usize);
+        let most_users = self.world().min_max(tag, users as u64)?.most as usize;
         let collective_blocks = least(self.settings.gpu_collective_blocks.unwrap_or(usize::MAX))?;
         let own_multiprocessors = least(own_multiprocessors(&device, users))?;
         let (to_free, streams, destroyed_teams) = Default::default();
@@ -132,6 +133,7 @@ impl Runtime {
             team_layout,
             destroyed_teams,
             users,
+            most_users,
             collective_blocks,
             own_multiprocessors,
             service,

@@ -34,6 +34,8 @@ pub struct RawGpu {
     pub(crate) destroyed_teams: Mutex<VecDeque<Addr>>,
     /// How many PEs of the node use this GPU.
     pub users: usize,
+    /// The most PEs that share any GPU of the job.
+    pub(crate) most_users: usize,
     /// The least `OXSHMEM_GPU_COLLECTIVE_BLOCKS` of any PE.
     pub(crate) collective_blocks: usize,
     /// The multiprocessors that every PE can fill, and leave those that share its GPU theirs.

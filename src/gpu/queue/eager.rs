@@ -14,6 +14,9 @@ const LINE_VECTORS: usize = 8;
 /// A two-shot costs one more trip between cards, which takes as long as sending about this much.
 const TRIP_BYTES: usize = 384 << 10;
 
+/// The largest block that all kernels of `eager_short.hip` can have.
+const SHORT_THREADS: u32 = 768;
+
 /// As in `eager.hpp`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -134,7 +137,11 @@ impl<'a> Eager<'a> {
         };
         let (kernels, is_plain) = (queue.kernels(), buffers.are_plain(call, op));
         let grid = Grid::new(all_blocks as u32, moving.threads[0]);
-        let is_short = is_plain && passes == 1 && slots <= (blocks * moving.threads[0]) as usize;
+        let threads = moving.threads[0];
+        let is_short = is_plain
+            && passes == 1
+            && slots <= (blocks * threads) as usize
+            && threads <= SHORT_THREADS;
         // SAFETY: these are the kernels' arguments, and the caller vouches for the ranges.
         unsafe {
             match is_short.then(|| Rows::find(queue, team, slots)).flatten() {

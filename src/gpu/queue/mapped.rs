@@ -6,6 +6,7 @@
 //! buffers only the world's waits with more than a few blocks.
 
 use oxshmem_core::Result;
+use oxshmem_device::Grid;
 
 use super::call::{Buffers, GatherArgs, KernelCall, ReductionArgs};
 use super::eager::Eager;
@@ -14,9 +15,10 @@ use super::number::Combining;
 use crate::collectives::Element;
 use crate::endpoint::gpu::team_handle::TeamHandle;
 
-/// The most bytes that a member receives eagerly, if the direct kernels can take the call.
-const EAGER_BYTES: usize = 3 << 19;
-/// The same, and the most blocks, where many must not wait.
+/// The most bytes that a GPU receives eagerly, if the direct kernels can take the call. Beyond this,
+/// passing through the buffer costs more than their syncs.
+const EAGER_BYTES: usize = 15 << 18;
+/// The same for a member, and the most blocks, where many must not wait.
 const FEW_EAGER_BYTES: usize = 256 << 10;
 const FEW_BLOCKS: usize = 8;
 /// The direct kernels take no shorter part.
@@ -31,6 +33,16 @@ struct Start {
 }
 
 impl Queue<'_> {
+    /// A few large blocks with a thread for each vector of `bytes`, if they are enough. A short
+    /// reduction, in which each block ends with a fence, is faster so.
+    fn few_blocks(self, bytes: usize) -> Option<Grid> {
+        let vectors = bytes.div_ceil(16).max(1);
+        let threads = vectors.div_ceil(FEW_BLOCKS).next_multiple_of(64).clamp(128, 1024);
+        let most = self.most_blocks().min(self.gpu.own_multiprocessors).min(2 * FEW_BLOCKS);
+        let blocks = vectors.div_ceil(threads);
+        (blocks <= most).then(|| Grid::new(blocks as u32, threads as u32))
+    }
+
     /// `symmetric` says whether the members can reach each other's buffers.
     ///
     /// # Safety
@@ -42,8 +54,11 @@ impl Queue<'_> {
         (op, root): (Combining, usize),
     ) -> Result<()> {
         let waits_widely = !symmetric || team.is(&self.gpu.world_team);
-        let (eager_bytes, eager_blocks) =
-            if waits_widely { (EAGER_BYTES, usize::MAX) } else { (FEW_EAGER_BYTES, FEW_BLOCKS) };
+        let (eager_bytes, eager_blocks) = if waits_widely {
+            (EAGER_BYTES / self.gpu.most_users, usize::MAX)
+        } else {
+            (FEW_EAGER_BYTES, FEW_BLOCKS)
+        };
         let eager = Eager::new(team, call, buffers);
         let is_long = eager.passes > 1 || eager.received() > eager_bytes;
         // SAFETY: these are the kernels' arguments, and the caller vouches for the ranges.
@@ -63,7 +78,9 @@ impl Queue<'_> {
             match ReductionArgs::new(buffers, call) {
                 Some(fold) => {
                     let kernel = kernels.direct_fold.pick(pes, buffers.are_plain(call, op));
-                    let grid = grid(buffers.bytes * call.parts(pes)[1] / pes * 2);
+                    let slice = buffers.bytes * call.parts(pes)[1] / pes;
+                    let few = self.few_blocks(slice).filter(|_| call == KernelCall::Reduce);
+                    let grid = few.unwrap_or_else(|| grid(2 * slice));
                     self.launch(kernel, grid, &[team, &fold, &op, &start])
                 }
                 None => {
