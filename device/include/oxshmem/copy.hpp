@@ -82,8 +82,13 @@ OXSHMEM_INLINE void copy_tiles(char *to, const char *from, Signed bytes, u32 ran
         held[i] = port::load_once(reinterpret_cast<const Vector *>(from + i * row));
     }
     OXSHMEM_UNROLL
-    for (int i = 0; i < rows; ++i)
-      if (!i || i * row < left) *reinterpret_cast<Vector *>(to + i * row) = skewed ? words[i].shifted(offset) : held[i];
+    for (int i = 0; i < rows; ++i) {
+      if (i && i * row >= left) continue;
+      if (skewed)
+        port::store_whole(reinterpret_cast<Vector *>(to + i * row), words[i].shifted(offset));
+      else
+        *reinterpret_cast<Vector *>(to + i * row) = held[i];
+    }
   }
 }
 

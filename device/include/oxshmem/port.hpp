@@ -140,6 +140,7 @@ template <class W> OXSHMEM_INLINE void store_release(W *at, W value) {
   store(at, value);
 }
 OXSHMEM_INLINE Vector load_once(const Vector *at) { return *at; }
+OXSHMEM_INLINE void store_whole(Vector *at, Vector value) { *at = value; }
 // Each half is atomic; the whole need not be.
 OXSHMEM_INLINE Pair load_pair(const Pair *at) { return {load(&at->low), load(&at->high)}; }
 OXSHMEM_INLINE void store_pair(Pair *at, Pair value) {
@@ -284,6 +285,10 @@ OXSHMEM_INLINE Vector load_once(const Vector *at) {
   asm volatile("ld.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(at) : "memory");
   return v;
+}
+// A plain store to any memory. The compiler may split that of a vector made from words, and so halve a copy's speed.
+OXSHMEM_INLINE void store_whole(Vector *at, Vector v) {
+  asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 
 OXSHMEM_INLINE Pair load_pair(const Pair *at) {

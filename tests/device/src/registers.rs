@@ -40,6 +40,15 @@ fn usage(object: &Path) -> Vec<(String, u32, u32)> {
     functions
 }
 
+/// Stores of single words would halve their speed.
+fn assert_long_copies_store_vectors(object: &Path) {
+    let text = output(Command::new(tools().join("cuda/bin/nvdisasm")).arg(object));
+    let is_copy = |code: &&str| code.lines().next().unwrap().contains("copy_tiles_apart");
+    let words = text.split("\n.text.").filter(is_copy).flat_map(str::split_whitespace);
+    let stores = Vec::from_iter(words.filter(|word| word.starts_with("ST.E")));
+    assert!(!stores.is_empty() && stores.iter().all(|store| *store == "ST.E.128"), "{stores:?}");
+}
+
 /// With 32 registers, a multiprocessor holds as many threads as it can.
 #[test]
 #[ignore = "needs the compilers of scripts/test"]
@@ -49,6 +58,7 @@ fn one_call_takes_32_registers_on_nvidia() {
         let mut nvcc = Command::new(tools().join("cuda/bin/nvcc"));
         nvcc.args("-x cu -std=c++17 -arch=sm_90 -rdc=true -cubin -I".split(' '));
         output(nvcc.arg(oxshmem_build::include_dir()).arg(&source).arg("-o").arg(&relocatable));
+        assert_long_copies_store_vectors(&relocatable);
         for object in [compiled(&source, "sm_90"), relocatable] {
             for (name, registers, stack) in usage(&object) {
                 let most = if name.starts_with("barrier") { 40 } else { 32 };

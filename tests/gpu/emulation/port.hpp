@@ -81,6 +81,7 @@ template <class W> W load_acquire(const W *at) {
 template <class W> void store(W *at, W value) { __atomic_store_n(aligned(at), value, __ATOMIC_RELAXED); }
 template <class W> void store_release(W *at, W value) { release(), store(at, value); }
 inline detail::Vector load_once(const detail::Vector *at) { return *aligned(at); }
+inline void store_whole(detail::Vector *at, detail::Vector value) { *aligned(at) = value; }
 inline Pair load_pair(const Pair *at) { return {load(&aligned(at)->low), load(&at->high)}; }
 inline void store_pair(Pair *at, Pair value) {
   store(&aligned(at)->low, value.low);
