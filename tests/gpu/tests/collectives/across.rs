@@ -124,7 +124,7 @@ fn every_method_has_the_defined_bits(card: Card) {
 
 fn a_channel_takes_several_windows(card: Card) {
     let launch = Launch::nodes(3, 2).env("OXSHMEM_GPU_COLLECTIVE_BLOCKS", "3");
-    prepared(card, launch).run(|| {
+    let job = || {
         oxshmem::run(|world| {
             let (gpu, len) = (world.gpu()?, card.scaled(400_001));
             let (team, stream) = (gpu.world_team(), gpu.stream()?);
@@ -136,7 +136,12 @@ fn a_channel_takes_several_windows(card: Card) {
             Ok(())
         })
         .unwrap();
-    });
+    };
+    prepared(card, launch.clone()).run(job);
+    if card != Card::Real {
+        // Each PE then counts as a node.
+        prepared(card, launch.env("MOCK_UNREACHABLE", "1")).run(job);
+    }
 }
 
 fn bytes_cross_the_network_as_seldom_as_they_can(card: Card) {
