@@ -29,7 +29,7 @@ pub use control::{CONTROL_SEGMENT, ControlSegment, MAX_TEAMS};
 #[cfg(feature = "gpu")]
 use gpu::{
     RawGpu,
-    relay::Plot,
+    relay::Region,
     team_handle::{ScratchLayout, TeamHandle},
 };
 pub(crate) use wait::Origin;
@@ -371,20 +371,20 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Lets streams' collectives on a new team cross the network through `plot`, if the job has several nodes.
+    /// Lets streams' collectives on a new team cross the network through `region`, if the job has several nodes.
     #[cfg(feature = "gpu")]
     #[track_caller]
     pub(crate) fn relay_team(
         &self,
-        plot: Plot,
+        region: Region,
         team: (&TeamHandle, ScratchLayout),
         members: &[i32],
     ) -> Result<()> {
         let Some(relay) = &self.opened_gpu().relay else { return Ok(()) };
-        if relay.has_been_used(plot) {
+        if relay.has_been_used(region) {
             self.quiet_kernels()?;
         }
-        relay.add(plot, team, members)
+        relay.add(region, team, members)
     }
 
     /// Whether a stream that the library made has work queued.

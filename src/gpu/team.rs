@@ -13,7 +13,7 @@ use super::{Argument, Gpu};
 use crate::api::array::Allocation;
 use crate::collectives::{CallKind, Group, Op, Reducer, Tag};
 use crate::endpoint::gpu::RawGpu;
-use crate::endpoint::gpu::relay::Plot;
+use crate::endpoint::gpu::relay::Region;
 use crate::endpoint::gpu::team_handle::TeamHandle;
 use crate::runtime::Runtime;
 use crate::runtime::gpu_numbers::{end_of_numbers, place_in_pool};
@@ -36,12 +36,12 @@ pub fn create_team(
             _ => error,
         });
     let scratch = Scratch(Allocation::new(rt, scratch?));
-    let (Allocation { addr, local, .. }, plot) = (&scratch.0, spare_plot(rt)?);
+    let (Allocation { addr, local, .. }, region) = (&scratch.0, spare_region(rt)?);
     let handle = members.map(|group| {
         let members: Vec<i32> = group.members().iter().map(|pe| pe as i32).collect();
         let handle =
             TeamHandle::initialize(&rt.placement, device, (*local, *team_layout), &members)?;
-        plot.map_or(Ok(()), |plot| rt.relay_team(plot, (&handle, *team_layout), &members))?;
+        region.map_or(Ok(()), |region| rt.relay_team(region, (&handle, *team_layout), &members))?;
         Ok(handle)
     });
     let tag = Tag::new(CallKind::Initialize, addr.0, 0);
@@ -49,15 +49,15 @@ pub fn create_team(
     Ok((handle, Box::new(FreedWhenIdle::new(rt, scratch))))
 }
 
-/// Collective over the job: a plot of the relay that is free on every PE, if there is one.
+/// Collective over the job: a region of the relay that is free on every PE, if there is one.
 #[track_caller]
-fn spare_plot(rt: &Runtime) -> Result<Option<Plot>> {
+fn spare_region(rt: &Runtime) -> Result<Option<Region>> {
     let Some(relay) = &rt.opened_gpu().relay else { return Ok(None) };
-    let mut free = relay.free_plots();
+    let mut free = relay.free_regions();
     let (words, count) = (free.as_mut_ptr().cast(), free.len());
     // SAFETY: the array has these words.
     unsafe { rt.world().reduce(words, words, count, Reducer::of::<u64>(Op::And)?) }?;
-    Ok((0..64 * count).find(|bit| free[bit / 64] >> (bit % 64) & 1 == 1).map(Plot::Spare))
+    Ok((0..64 * count).find(|bit| free[bit / 64] >> (bit % 64) & 1 == 1).map(Region::Spare))
 }
 
 /// Collective over the job the first time: the untyped [`Gpu::enable_team_numbers`].

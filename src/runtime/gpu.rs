@@ -17,7 +17,7 @@ use super::gpu_choice::{compare_choices, own_multiprocessors};
 use crate::collectives::{CallKind, Tag};
 use crate::endpoint::gpu::RawGpu;
 use crate::endpoint::gpu::kernels::Kernels;
-use crate::endpoint::gpu::relay::{Plot, Relay};
+use crate::endpoint::gpu::relay::{Region, Relay};
 use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 use crate::shm::{Memfd, PinnedHeap};
 
@@ -110,7 +110,7 @@ impl Runtime {
                 TeamHandle::publish_world(&self.placement, &device, &service, scratch)?;
             if let Some(relay) = &relay {
                 let members = Vec::from_iter(0..self.pes() as i32);
-                relay.add(Plot::OfNumber(0), (&world_team, layout), &members)?;
+                relay.add(Region::OfNumber(0), (&world_team, layout), &members)?;
                 relay.view(&world_team, false)?;
             }
             Ok((world_team, Kernels::load(&device)?, service))
@@ -148,9 +148,10 @@ impl Runtime {
         if self.placement.node.len() == self.pes() {
             return Ok(None);
         }
-        let plots = self.world().min_max(tag, Relay::plots_within_limits() as u64)?.least as usize;
-        let open = || Relay::open((&self.placement, &self.segments), device, plots, are_mapped);
-        self.world().agree(tag, (plots > 0).then(open).transpose())
+        let regions =
+            self.world().min_max(tag, Relay::regions_within_limits() as u64)?.least as usize;
+        let open = || Relay::open((&self.placement, &self.segments), device, regions, are_mapped);
+        self.world().agree(tag, (regions > 0).then(open).transpose())
     }
 
     /// With `OXSHMEM_CHECK`, the function that checks a kernel's access against its allocation.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::collectives::{CallKind, Group, Tag};
 use crate::endpoint::Endpoint;
-use crate::endpoint::gpu::relay::Plot;
+use crate::endpoint::gpu::relay::Region;
 use crate::endpoint::gpu::team_handle::{ScratchLayout, TeamHandle};
 
 /// The numbers that are given only to those who ask for them. 0 is the world's.
@@ -67,7 +67,7 @@ impl Table {
         let handle =
             TeamHandle::initialize(&ep.placement, &gpu.device, (base, layout), &entry.members)?;
         entry.handle = Some(handle);
-        ep.relay_team(Plot::OfNumber(number), (&handle, layout), &entry.members)?;
+        ep.relay_team(Region::OfNumber(number), (&handle, layout), &entry.members)?;
         gpu.service.set_team(number, bytemuck::cast(handle))
     }
 }
