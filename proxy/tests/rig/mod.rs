@@ -178,7 +178,12 @@ impl Pe {
     pub unsafe fn submit(&self, ctx: ContextId, pe: usize, op: RemoteOp) -> Ticket {
         // SAFETY: the caller's promise.
         if unsafe { self.proxy.append(ctx, pe, &op) } {
-            return Ticket::DONE;
+            return match op {
+                RemoteOp::Get { .. } | RemoteOp::Atomic { result: Some(_), .. } => {
+                    self.proxy.quiet(Some(ctx), Some(&[pe])).unwrap()
+                }
+                _ => Ticket::DONE,
+            };
         }
         let mut ticket = None;
         self.until(|| {

@@ -258,7 +258,8 @@ fn a_peer_that_is_gone_fails_what_is_under_way_and_is_named() {
         assert!(failure.contains("could not read from PE 1"), "{failure}");
         assert!(!get.is_done().unwrap());
         while !first.link.outstanding().concat().contains("takes nothing for PE 1") {
-            first.link.send(1, b"late".to_vec(), &mut Buffers::default()).unwrap();
+            // Either may meet the failure of another part of the get.
+            _ = first.link.send(1, b"late".to_vec(), &mut Buffers::default());
             _ = first.link.receive(&mut Vec::new());
         }
     });
