@@ -142,6 +142,13 @@ impl Proxy {
         self.doorbell.get().inspect(|doorbell| doorbell.ring_own());
     }
 
+    /// Rings once for each time that the proxy thread has asked to be. The caller does not hold the lock.
+    fn ring_for_unsent(&self) {
+        if self.shared.needs_ring.swap(false, Relaxed) {
+            self.ring_thread();
+        }
+    }
+
     /// Gives the engine this PE's GPU, before any PE can address it. It is dropped at shutdown.
     pub fn attach_gpu(&self, memory: Box<dyn GpuMemory>) -> Result<()> {
         match &mut self.shared.lock().engine.io.gpu {
@@ -213,8 +220,8 @@ impl Proxy {
             Ok(ticket)
         });
         drop(locked);
-        if rings && self.shared.needs_ring.swap(false, Relaxed) {
-            self.ring_thread();
+        if rings {
+            self.ring_for_unsent();
         }
         submitted.inspect_err(|error| self.fail_if_broken(error))
     }
@@ -527,8 +534,8 @@ impl Drop for Attending<'_> {
         let mut locked = proxy.shared.lock();
         let rings = proxy.shared.wants_ring() && locked.engine.has_unsent().unwrap_or(true);
         drop(locked);
-        if rings && proxy.shared.needs_ring.swap(false, Relaxed) {
-            proxy.ring_thread();
+        if rings {
+            proxy.ring_for_unsent();
         }
     }
 }
