@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use oxshmem::{Op, Result, World};
+use oxshmem::{Op, Result, Sender, World};
 
 const SAMPLES: usize = 7;
 
@@ -63,21 +63,23 @@ impl Bench<'_> {
     fn histogram(&self) -> Result<()> {
         let (world, mut counts, before) = (self.world, vec![0; self.table], resident_mib()?);
         let mut channel = world.channel::<u32>("bins")?;
-        let passes = self.time("histogram by a channel", || {
+        let mut exchange = |send: &dyn Fn(&mut Sender<'_, u32>) -> Result<()>| {
             let counts = &mut counts[..];
-            channel.exchange(
-                |sender| {
-                    for (bin, pe) in &self.items {
-                        sender.send(bin, *pe as usize)?;
-                    }
-                    Ok(())
-                },
-                move |&bin, _| {
-                    counts[bin as usize] += 1;
-                    Ok(())
-                },
-            )
-        })?;
+            channel.exchange(send, move |&bin, _| {
+                counts[bin as usize] += 1;
+                Ok(())
+            })
+        };
+        let bins = || self.items.iter().map(|&(bin, pe)| (bin, pe as usize));
+        let singly = |sender: &mut Sender<'_, u32>| {
+            for (bin, pe) in bins() {
+                sender.send(&bin, pe)?;
+            }
+            Ok(())
+        };
+        let passes = self
+            .time("histogram by a channel", || exchange(&|sender| sender.send_each(bins())))?
+            + self.time("histogram by a channel's single sends", || exchange(&singly))?;
         let grown = world.reduce(Op::Sum, resident_mib()? - before)? / world.pes() as f64;
         self.print("the channel's MiB for each PE", grown);
         self.check_counts(counts, passes)?;

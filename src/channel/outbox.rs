@@ -12,7 +12,7 @@ use super::ring::{Content, HEADER, Header, Ring};
 /// After so many bytes of new runs a PE must receive, and after so many sent or received
 /// it polls the network.
 const RECEIVE_AFTER: usize = 12 << 10;
-const POLL_AFTER: usize = 96 << 10;
+const POLL_AFTER: usize = 192 << 10;
 
 struct Link {
     ring: Ring,

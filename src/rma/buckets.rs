@@ -11,6 +11,23 @@ struct Cursor {
 
 const CLOSED: Cursor = Cursor { at: NonNull::dangling(), end: NonNull::dangling() };
 
+/// How many things a loop reads before it stores any. A load may have to wait for the addresses of all
+/// earlier stores, and always does where speculative store bypass is off, as in many virtual machines.
+/// A loop whose stores go where its loads say then runs one pass at a time.
+pub(crate) const GROUP: usize = 4;
+
+/// The next group of `things`, or the fewer with which it ends.
+#[inline(always)]
+pub(crate) fn next_group<X>(
+    things: &mut impl Iterator<Item = X>,
+) -> Result<[X; GROUP], [Option<X>; GROUP]> {
+    let Some(a) = things.next() else { return Err([None, None, None, None]) };
+    let Some(b) = things.next() else { return Err([Some(a), None, None, None]) };
+    let Some(c) = things.next() else { return Err([Some(a), Some(b), None, None]) };
+    let Some(d) = things.next() else { return Err([Some(a), Some(b), Some(c), None]) };
+    Ok([a, b, c, d])
+}
+
 /// The buckets. Each starts at a multiple of 16 bytes, and takes nothing until it is opened, so that
 /// finding those in use costs nothing for the others. The default has none.
 #[derive(Default)]
@@ -40,6 +57,13 @@ impl Buckets {
         self.cursors.len()
     }
 
+    /// Whether `pe`'s bucket is open, and has room for so many bytes.
+    #[inline(always)]
+    pub fn has_room(&self, pe: usize, bytes: usize) -> bool {
+        let room = |Cursor { at, end }: &Cursor| end.addr().get() - at.addr().get();
+        self.cursors.get(pe).is_some_and(|cursor| room(cursor) >= bytes)
+    }
+
     /// The next `bytes` of `pe`'s bucket, unless that is closed, full, or does not exist.
     #[inline(always)]
     pub fn take(&mut self, pe: usize, bytes: usize) -> Option<&mut [u8]> {
@@ -54,6 +78,24 @@ impl Buckets {
             cursor.at = at.add(bytes);
             Some(std::slice::from_raw_parts_mut(at.as_ptr(), bytes))
         }
+    }
+
+    /// [`take`](Self::take) for a group of PEs and sizes, or nothing if any bucket lacks room for the
+    /// whole group.
+    #[inline(always)]
+    pub fn take_group(&mut self, group: [(usize, usize); GROUP]) -> Option<[&mut [u8]; GROUP]> {
+        let all = group.iter().fold(0, |sum: usize, (_, bytes)| sum.saturating_add(*bytes));
+        if !group.iter().all(|(pe, _)| self.has_room(*pe, all)) {
+            return None;
+        }
+        // SAFETY: each bucket exists, has room, is initialized, and is borrowed with `self`. A cursor
+        // only advances, so the slices do not overlap.
+        Some(group.map(|(pe, bytes)| unsafe {
+            let cursor = self.cursors.get_unchecked_mut(pe);
+            let at = cursor.at;
+            cursor.at = at.add(bytes);
+            std::slice::from_raw_parts_mut(at.as_ptr(), bytes)
+        }))
     }
 
     /// What `pe`'s bucket holds.

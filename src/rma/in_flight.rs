@@ -9,6 +9,7 @@ use oxshmem_core::segment::Addr;
 use oxshmem_proxy::{Each, EachOp, Ticket};
 
 use super::Context;
+use super::buckets::next_group;
 
 /// The most bytes of results that a batch waits for at once.
 const MOST_AWAITED: usize = 4 << 20;
@@ -17,6 +18,22 @@ const MOST_AWAITED: usize = 4 << 20;
 struct Fetch<R> {
     values: Vec<R>,
     numbers: Vec<u32>,
+}
+
+/// Stores each value in the result that has its number.
+///
+/// # Safety
+/// Those results are writable.
+#[inline(always)]
+pub(super) unsafe fn store_results<R>(results: *mut R, mut values: impl Iterator<Item = (u32, R)>) {
+    // SAFETY: the caller's promise.
+    let store = |(number, value): (u32, R)| unsafe { results.add(number as usize).write(value) };
+    loop {
+        match next_group(&mut values) {
+            Ok(group) => group.into_iter().for_each(store),
+            Err(last) => return last.into_iter().flatten().for_each(store),
+        }
+    }
 }
 
 /// Dropping it waits for the replies, which the proxy writes into its buffers.
@@ -109,10 +126,9 @@ impl<'a, R: Pod> InFlight<'a, R> {
         let Some((ticket, pe, _)) = self.awaited.front() else { return };
         self.ctx.ep.complete(ticket, || format!("the results of a batch from PE {pe}"));
         let (_, _, fetch) = self.awaited.pop_front().expect("it has a front");
-        for (number, value) in fetch.numbers.iter().zip(&fetch.values) {
-            // SAFETY: `fetch` was promised this.
-            unsafe { self.results.add(*number as usize).write(*value) };
-        }
+        let values = fetch.numbers.iter().copied().zip(fetch.values.iter().copied());
+        // SAFETY: `fetch` was promised this.
+        unsafe { store_results(self.results, values) };
         self.awaited_bytes -= fetch.numbers.len() * size_of::<R>();
         self.spare.push(fetch);
     }

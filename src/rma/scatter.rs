@@ -13,7 +13,7 @@ use oxshmem_core::copy::{self, complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
 use oxshmem_proxy::{EACH_BYTES, EachOp, INDEX_BYTES, Local};
 
-use super::in_flight::InFlight;
+use super::in_flight::{InFlight, store_results};
 use super::{Buckets, Completion, Context, Place};
 
 /// How many elements are fetched ahead at a time.
@@ -276,6 +276,16 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
         pe: usize,
     ) -> Result<()> {
         let word = |bytes: &[u8]| bytes.first_chunk().copied().map_or(0, u32::from_ne_bytes);
+        if let (EachOp::Get(_), base @ 1..) = (self.op, self.array.inline_base(pe)) {
+            let from = std::ptr::with_exposed_provenance::<R>(base + self.array.offset);
+            // SAFETY: the element is mapped, and any bits are a valid `R`.
+            let value = |entry| unsafe { copy::read(from.add(word(entry) as usize)) };
+            let entries = entries.chunks_exact(Self::ENTRY);
+            let values = entries.map(|entry| (word(&entry[Self::RECORD..]), value(entry)));
+            // SAFETY: each number is that of a result.
+            unsafe { store_results(self.results, values) };
+            return Ok(());
+        }
         if self.ctx.ep.placement.is_near(pe) {
             let operations = &mut entries.chunks_exact(Self::ENTRY).map(|entry| {
                 let operand = pod_read_unaligned(&entry[INDEX_BYTES..Self::RECORD]);

@@ -57,10 +57,19 @@ impl Locked {
     fn poll_for_stream(&mut self, new: &NewCalls, now: Instant) -> Result<Progress> {
         self.set_found_by_program(|_| u8::MAX);
         self.engine.isolation.streams_until = now + STREAM_LAPSE;
+        self.poll_ringing_nobody(new, false, now)
+    }
+
+    fn poll_ringing_nobody(
+        &mut self,
+        new: &NewCalls,
+        hold_batches: bool,
+        now: Instant,
+    ) -> Result<Progress> {
         if let Some(ringer) = &mut self.engine.io.transports.ringer {
             ringer.begin_poll(now);
         }
-        self.poll(new, false)
+        self.poll(new, hold_batches)
     }
 
     fn poll_for_thread(
@@ -70,6 +79,14 @@ impl Locked {
         now: Instant,
     ) -> Result<Progress> {
         let held_batches = self.engine.has_open_batch();
+        // If it told the others that the program does not poll, they would ring for each message, and
+        // each ring would make it poll and tell them again.
+        if now < self.engine.isolation.streams_until {
+            return Ok(Progress {
+                held_batches,
+                ..self.poll_ringing_nobody(new, hold_batches, now)?
+            });
+        }
         // A request that this poll finds shows that the program does not poll, and its reply says so.
         let found = self.set_found_by_program(|_| 0);
         self.engine.ring_awaited(now);

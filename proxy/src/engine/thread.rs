@@ -158,10 +158,13 @@ impl<'a> Thread<'a> {
     }
 
     fn leave_to_program(&mut self, now: Instant) {
-        // A program that polls between its puts would otherwise ring for each of them.
-        self.shared.needs_ring.store(!std::mem::take(&mut self.program_rang), Relaxed);
+        // A program that polls between its puts would otherwise ring for each of them. One that streams
+        // need not ring at all, since the thread is back when the stream lapses.
+        let (has_rung, stream_left) =
+            (std::mem::take(&mut self.program_rang), self.shared.stream_left(now));
+        self.shared.needs_ring.store(!has_rung && stream_left.is_none(), Relaxed);
         let timeout = self.schedule.program_polls(now);
-        self.sleep(self.shared.stream_left(now).map_or(timeout, |left| left.min(timeout)));
+        self.sleep(stream_left.map_or(timeout, |left| left.min(timeout)));
     }
 
     fn sleep(&mut self, timeout: Duration) {

@@ -3,6 +3,7 @@
 //! Each sender fills buckets of its own. With a full one it tries for the [`Receiver`], which one thread
 //! at a time drives. If another has that, it leaves the run in a queue without waiting.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::mpsc::{self, SyncSender, TrySendError};
@@ -11,9 +12,9 @@ use oxshmem_core::Result;
 use parking_lot::Mutex;
 
 use super::handle::{Channel, Waiter, post_and_push};
-use super::item::{Item, push, spill};
+use super::item::{Item, push, push_while_room, spill};
 use crate::channel::{Content, Outbox, Port, Run, Step};
-use crate::rma::Buckets;
+use crate::rma::{Buckets, GROUP};
 
 /// How many runs may wait for the receiver.
 const QUEUED_RUNS: usize = 32;
@@ -125,6 +126,22 @@ impl<T: Item + ?Sized> Sender<'_, T> {
             self.send_slowly(item, pe)?;
         }
         Ok(())
+    }
+
+    /// Does [`send`](Self::send) for each `(item, pe)`, in less time. After an error, a few more may have
+    /// been taken from the iterator than were sent.
+    pub fn send_each(
+        &mut self,
+        items: impl IntoIterator<Item = (impl Borrow<T>, usize)>,
+    ) -> Result<()> {
+        let mut items = items.into_iter();
+        loop {
+            let left = push_while_room(&mut self.buckets, &mut items);
+            left.iter().flatten().try_for_each(|(item, pe)| self.send(item.borrow(), *pe))?;
+            if left[GROUP - 1].is_none() {
+                return Ok(());
+            }
+        }
     }
 
     #[cold]

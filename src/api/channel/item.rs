@@ -1,9 +1,11 @@
 //! What a channel can carry, and how items are packed into runs.
 
+use std::borrow::Borrow;
+
 use bytemuck::Pod;
 use oxshmem_core::Result;
 
-use crate::rma::Buckets;
+use crate::rma::{Buckets, GROUP, next_group};
 
 mod sealed {
     pub trait Item: 'static {
@@ -92,6 +94,23 @@ impl<T: Pod> sealed::Item for [T] {
 #[inline(always)]
 pub(super) fn push<T: Item + ?Sized>(buckets: &mut Buckets, item: &T, pe: usize) -> bool {
     buckets.take(pe, item.packed_size()).map(|to| item.pack(to)).is_some()
+}
+
+/// [`Buckets::sort`], for items. It is a function of its own, so that its loop stays in registers.
+#[inline(never)]
+pub(super) fn push_while_room<T: Item + ?Sized, B: Borrow<T>>(
+    buckets: &mut Buckets,
+    items: &mut impl Iterator<Item = (B, usize)>,
+) -> [Option<(B, usize)>; GROUP] {
+    loop {
+        let group = match next_group(items) {
+            Ok(group) => group,
+            Err(last) => return last,
+        };
+        let places = group.each_ref().map(|(item, pe)| (*pe, item.borrow().packed_size()));
+        let Some(entries) = buckets.take_group(places) else { return group.map(Some) };
+        group.iter().zip(entries).for_each(|((item, _), to)| item.borrow().pack(to));
+    }
 }
 
 /// Makes room for `item` by giving the run in `pe`'s bucket to `post`. An item that is longer than a
