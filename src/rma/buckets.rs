@@ -9,24 +9,22 @@ struct Cursor {
     end: NonNull<u8>,
 }
 
-const CLOSED: Cursor = Cursor { at: NonNull::dangling(), end: NonNull::dangling() };
-
-/// How many things a loop reads before it stores any. A load may have to wait for the addresses of all
-/// earlier stores, and always does where speculative store bypass is off, as in many virtual machines.
-/// A loop whose stores go where its loads say then runs one pass at a time.
-pub(crate) const GROUP: usize = 4;
-
-/// The next group of `things`, or the fewer with which it ends.
-#[inline(always)]
-pub(crate) fn next_group<X>(
-    things: &mut impl Iterator<Item = X>,
-) -> Result<[X; GROUP], [Option<X>; GROUP]> {
-    let Some(a) = things.next() else { return Err([None, None, None, None]) };
-    let Some(b) = things.next() else { return Err([Some(a), None, None, None]) };
-    let Some(c) = things.next() else { return Err([Some(a), Some(b), None, None]) };
-    let Some(d) = things.next() else { return Err([Some(a), Some(b), Some(c), None]) };
-    Ok([a, b, c, d])
+impl Cursor {
+    /// Takes the next `bytes`, if there are so many.
+    #[inline(always)]
+    fn advance(&mut self, bytes: usize) -> Option<NonNull<[u8]>> {
+        let at = self.at;
+        // An address and a length that are both below 2⁶³ cannot overflow.
+        if bytes.cast_signed() <= 0 || at.addr().get() + bytes > self.end.addr().get() {
+            return None;
+        }
+        // SAFETY: that is at most the bucket's end.
+        self.at = unsafe { at.add(bytes) };
+        Some(NonNull::slice_from_raw_parts(at, bytes))
+    }
 }
+
+const CLOSED: Cursor = Cursor { at: NonNull::dangling(), end: NonNull::dangling() };
 
 /// The buckets. Each starts at a multiple of 16 bytes, and takes nothing until it is opened, so that
 /// finding those in use costs nothing for the others. The default has none.
@@ -57,45 +55,43 @@ impl Buckets {
         self.cursors.len()
     }
 
-    /// Whether `pe`'s bucket is open, and has room for so many bytes.
-    #[inline(always)]
-    pub fn has_room(&self, pe: usize, bytes: usize) -> bool {
-        let room = |Cursor { at, end }: &Cursor| end.addr().get() - at.addr().get();
-        self.cursors.get(pe).is_some_and(|cursor| room(cursor) >= bytes)
-    }
-
     /// The next `bytes` of `pe`'s bucket, unless that is closed, full, or does not exist.
     #[inline(always)]
     pub fn take(&mut self, pe: usize, bytes: usize) -> Option<&mut [u8]> {
-        let cursor = self.cursors.get_mut(pe)?;
-        let at = cursor.at;
-        // An address and a length that are both below 2⁶³ cannot overflow.
-        if bytes.cast_signed() <= 0 || at.addr().get() + bytes > cursor.end.addr().get() {
-            return None;
-        }
-        // SAFETY: the bytes lie in the bucket, which is initialized and borrowed with `self`.
-        unsafe {
-            cursor.at = at.add(bytes);
-            Some(std::slice::from_raw_parts_mut(at.as_ptr(), bytes))
-        }
+        // SAFETY: it lies in the bucket, which is initialized and borrowed with `self`.
+        self.cursors.get_mut(pe)?.advance(bytes).map(|mut entry| unsafe { entry.as_mut() })
     }
 
-    /// [`take`](Self::take) for a group of PEs and sizes, or nothing if any bucket lacks room for the
-    /// whole group.
+    /// Sorts `things` into their buckets until one finds no room, and gives that. `place` gives a thing's
+    /// PE and size, and `pack` fills its entry.
+    ///
+    /// Each is packed only after the next has found its place. A load may wait for the addresses of all
+    /// earlier stores, and always does where speculative store bypass is off, as in many virtual
+    /// machines. An entry's address comes from two loads in a row, which every pass would else wait for.
     #[inline(always)]
-    pub fn take_group(&mut self, group: [(usize, usize); GROUP]) -> Option<[&mut [u8]; GROUP]> {
-        let all = group.iter().fold(0, |sum: usize, (_, bytes)| sum.saturating_add(*bytes));
-        if !group.iter().all(|(pe, _)| self.has_room(*pe, all)) {
-            return None;
-        }
-        // SAFETY: each bucket exists, has room, is initialized, and is borrowed with `self`. A cursor
-        // only advances, so the slices do not overlap.
-        Some(group.map(|(pe, bytes)| unsafe {
-            let cursor = self.cursors.get_unchecked_mut(pe);
-            let at = cursor.at;
-            cursor.at = at.add(bytes);
-            std::slice::from_raw_parts_mut(at.as_ptr(), bytes)
-        }))
+    pub fn sort<X>(
+        &mut self,
+        things: &mut impl Iterator<Item = X>,
+        place: impl Fn(&X) -> (usize, usize),
+        pack: impl Fn(X, &mut [u8]),
+    ) -> Option<X> {
+        let cursors = &mut self.cursors[..];
+        let mut find = |thing: &X| {
+            let (pe, bytes) = place(thing);
+            cursors.get_mut(pe)?.advance(bytes)
+        };
+        // SAFETY: an entry lies in a bucket, which is initialized and borrowed with `self`.
+        let pack = |(thing, mut entry): (X, NonNull<[u8]>)| pack(thing, unsafe { entry.as_mut() });
+        let first = things.next()?;
+        let Some(entry) = find(&first) else { return Some(first) };
+        let mut held = (first, entry);
+        let left = loop {
+            let Some(next) = things.next() else { break None };
+            let Some(entry) = find(&next) else { break Some(next) };
+            pack(std::mem::replace(&mut held, (next, entry)));
+        };
+        pack(held);
+        left
     }
 
     /// What `pe`'s bucket holds.

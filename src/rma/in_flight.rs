@@ -9,7 +9,6 @@ use oxshmem_core::segment::Addr;
 use oxshmem_proxy::{Each, EachOp, Ticket};
 
 use super::Context;
-use super::buckets::next_group;
 
 /// The most bytes of results that a batch waits for at once.
 const MOST_AWAITED: usize = 4 << 20;
@@ -20,20 +19,20 @@ struct Fetch<R> {
     numbers: Vec<u32>,
 }
 
-/// Stores each value in the result that has its number.
+/// Stores each value in the result that has its number. Like [`Buckets::sort`](super::Buckets::sort), it
+/// loads the next before it stores one.
 ///
 /// # Safety
 /// Those results are writable.
 #[inline(always)]
-pub(super) unsafe fn store_results<R>(results: *mut R, mut values: impl Iterator<Item = (u32, R)>) {
+pub(super) unsafe fn store_results<R>(results: *mut R, values: impl Iterator<Item = (u32, R)>) {
     // SAFETY: the caller's promise.
     let store = |(number, value): (u32, R)| unsafe { results.add(number as usize).write(value) };
-    loop {
-        match next_group(&mut values) {
-            Ok(group) => group.into_iter().for_each(store),
-            Err(last) => return last.into_iter().flatten().for_each(store),
-        }
-    }
+    let last = values.reduce(|held, next| {
+        store(held);
+        next
+    });
+    last.map(store);
 }
 
 /// Dropping it waits for the replies, which the proxy writes into its buffers.
@@ -47,7 +46,7 @@ pub(super) struct InFlight<'a, R: Pod> {
     awaited_bytes: usize,
     /// Buffers to use again.
     spare: Vec<Fetch<R>>,
-    records: Vec<u8>,
+    records: Vec<u32>,
 }
 
 impl<'a, R: Pod> InFlight<'a, R> {
@@ -71,7 +70,7 @@ impl<'a, R: Pod> InFlight<'a, R> {
     pub unsafe fn fetch(
         &mut self,
         numbers: impl Iterator<Item = u32>,
-        fill: impl FnOnce(&mut [u8]),
+        fill: impl FnOnce(&mut [u32]),
         pe: usize,
     ) -> Result<()> {
         while self.awaited_bytes > MOST_AWAITED {
@@ -82,10 +81,12 @@ impl<'a, R: Pod> InFlight<'a, R> {
         fetch.numbers.clear();
         fetch.numbers.extend(numbers);
         fetch.values.resize(fetch.numbers.len(), R::zeroed());
-        self.records.resize(fetch.numbers.len() * self.op.record_bytes(), 0);
+        self.records.resize(fetch.numbers.len() * self.op.record_bytes() / size_of::<u32>(), 0);
         fill(&mut self.records);
         // SAFETY: the values are kept, and not touched, until the ticket is done.
-        let ticket = unsafe { self.submit(&self.records, fetch.values.as_mut_ptr().cast(), pe) }?;
+        let ticket = unsafe {
+            self.submit(bytemuck::cast_slice(&self.records), fetch.values.as_mut_ptr().cast(), pe)
+        }?;
         self.awaited_bytes += fetch.numbers.len() * size_of::<R>();
         self.awaited.push_back((ticket, pe, fetch));
         Ok(())

@@ -13,7 +13,7 @@ mod scatter;
 mod strided;
 mod words;
 
-pub(crate) use buckets::{Buckets, GROUP, next_group};
+pub(crate) use buckets::Buckets;
 pub use cmp::Cmp;
 pub use context::{Completion, Context};
 pub use route::Place;

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of, cast_slice, pod_read_unaligned};
 use oxshmem_core::copy::{self, complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
 use oxshmem_proxy::{EACH_BYTES, EachOp, INDEX_BYTES, Local};
@@ -133,6 +133,8 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
     const FETCHES: bool = size_of::<R>() > 0;
     /// In a bucket, a command's record is followed by the number of its result, if it has one.
     const RECORD: usize = INDEX_BYTES + size_of::<V>();
+    /// The record of an operation that fetches is so many words of 32 bits.
+    const WORDS: usize = Self::RECORD / size_of::<u32>();
     const ENTRY: usize = Self::RECORD + if Self::FETCHES { size_of::<u32>() } else { 0 };
 
     #[inline(always)]
@@ -227,9 +229,7 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
         operations: &mut impl Iterator<Item = Operation<V>>,
     ) -> Option<Operation<V>> {
         let results = self.results;
-        loop {
-            let operation @ (number, index, operand, pe) = operations.next()?;
-            let Some(entry) = buckets.take(pe, Self::ENTRY) else { return Some(operation) };
+        let pack = |(number, index, operand, _): Operation<V>, entry: &mut [u8]| {
             entry[..INDEX_BYTES].copy_from_slice(bytes_of(&(index as u32)));
             entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
             if Self::FETCHES {
@@ -237,7 +237,8 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
                 // One PE's results lie scattered, and each would miss the cache.
                 prefetch::<true>(results.wrapping_add(number).addr());
             }
-        }
+        };
+        buckets.sort(operations, |&(.., pe)| (pe, Self::ENTRY), pack)
     }
 
     #[inline]
@@ -298,11 +299,12 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
             return in_flight.send(entries, pe);
         }
         for entries in entries.chunks(self.op.most_records() * Self::ENTRY) {
-            let entries = entries.chunks_exact(Self::ENTRY);
-            let numbers = entries.clone().map(|entry| word(&entry[Self::RECORD..]));
-            let fill = |records: &mut [u8]| {
-                let pairs = records.chunks_exact_mut(Self::RECORD).zip(entries);
-                pairs.for_each(|(record, entry)| record.copy_from_slice(&entry[..Self::RECORD]));
+            // As words, these loops become vector loops.
+            let entries = cast_slice::<u8, u32>(entries).chunks_exact(Self::WORDS + 1);
+            let numbers = entries.clone().map(|entry| entry[Self::WORDS]);
+            let fill = |records: &mut [u32]| {
+                let pairs = records.chunks_exact_mut(Self::WORDS).zip(entries);
+                pairs.for_each(|(record, entry)| record.copy_from_slice(&entry[..Self::WORDS]));
             };
             // SAFETY: each number is that of a result.
             unsafe { in_flight.fetch(numbers, fill, pe) }?;

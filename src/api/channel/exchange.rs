@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::handle::{Channel, Waiter, post_and_push};
 use super::item::{Item, push, push_while_room, spill};
 use crate::channel::{Content, Outbox, Port, Run, Step};
-use crate::rma::{Buckets, GROUP};
+use crate::rma::Buckets;
 
 /// How many runs may wait for the receiver.
 const QUEUED_RUNS: usize = 32;
@@ -128,20 +128,17 @@ impl<T: Item + ?Sized> Sender<'_, T> {
         Ok(())
     }
 
-    /// Does [`send`](Self::send) for each `(item, pe)`, in less time. After an error, a few more may have
-    /// been taken from the iterator than were sent.
+    /// Does [`send`](Self::send) for each `(item, pe)`, in less time. At an error it stops, having sent all
+    /// before.
     pub fn send_each(
         &mut self,
         items: impl IntoIterator<Item = (impl Borrow<T>, usize)>,
     ) -> Result<()> {
         let mut items = items.into_iter();
-        loop {
-            let left = push_while_room(&mut self.buckets, &mut items);
-            left.iter().flatten().try_for_each(|(item, pe)| self.send(item.borrow(), *pe))?;
-            if left[GROUP - 1].is_none() {
-                return Ok(());
-            }
+        while let Some((item, pe)) = push_while_room(&mut self.buckets, &mut items) {
+            self.send_slowly(item.borrow(), pe)?;
         }
+        Ok(())
     }
 
     #[cold]

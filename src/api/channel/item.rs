@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use bytemuck::Pod;
 use oxshmem_core::Result;
 
-use crate::rma::{Buckets, GROUP, next_group};
+use crate::rma::Buckets;
 
 mod sealed {
     pub trait Item: 'static {
@@ -101,16 +101,9 @@ pub(super) fn push<T: Item + ?Sized>(buckets: &mut Buckets, item: &T, pe: usize)
 pub(super) fn push_while_room<T: Item + ?Sized, B: Borrow<T>>(
     buckets: &mut Buckets,
     items: &mut impl Iterator<Item = (B, usize)>,
-) -> [Option<(B, usize)>; GROUP] {
-    loop {
-        let group = match next_group(items) {
-            Ok(group) => group,
-            Err(last) => return last,
-        };
-        let places = group.each_ref().map(|(item, pe)| (*pe, item.borrow().packed_size()));
-        let Some(entries) = buckets.take_group(places) else { return group.map(Some) };
-        group.iter().zip(entries).for_each(|((item, _), to)| item.borrow().pack(to));
-    }
+) -> Option<(B, usize)> {
+    let place = |(item, pe): &(B, usize)| (*pe, item.borrow().packed_size());
+    buckets.sort(items, place, |(item, _), to| item.borrow().pack(to))
 }
 
 /// Makes room for `item` by giving the run in `pe`'s bucket to `post`. An item that is longer than a
