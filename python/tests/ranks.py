@@ -77,6 +77,9 @@ def collectives(group: Group) -> None:
     mean = data(5)[RANK]
     dist.all_reduce(mean, dist.ReduceOp.AVG, group)
     same(mean, data(5).mean(0))
+    scaled = data(5)[RANK]
+    dist.all_reduce(scaled, dist._make_nccl_premul_sum(0.5), group, async_op=True).wait()
+    same(scaled, data(5).sum(0) / 2)
     uneven = [data(rank, 2)[rank] for rank in range(RANKS)]
     out = torch.empty_like(torch.cat(uneven))
     dist.all_to_all_single(out, uneven[RANK].repeat(RANKS, 1), [0, 1, 2, 3], [RANK] * RANKS, group)

@@ -4,10 +4,10 @@ Each takes the handle of the current stream, or None for tensors on the CPU.
 """
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .._world import World
+from ._reduction import Reduction
 from ._tensors import (
     blank,
     check_alike,
@@ -20,19 +20,6 @@ from ._tensors import (
     write_back,
 )
 
-_Type = dist.ReduceOp.RedOpType
-_OPS = {
-    _Type.SUM: "wide_sum",
-    _Type.AVG: "wide_sum",
-    _Type.PREMUL_SUM: "wide_sum",
-    _Type.PRODUCT: "prod",
-    _Type.MIN: "min",
-    _Type.MAX: "max",
-    _Type.BAND: "and",
-    _Type.BOR: "or",
-    _Type.BXOR: "xor",
-}
-
 
 def _room(out: Tensor) -> Tensor:
     """The tensor, or a packed one to stand in for it."""
@@ -44,31 +31,31 @@ class Collectives:
         self._team, self._rank, self._size = world._team, world.pe, world.pes
 
     def reduce(
-        self, call: str, out: Tensor, source: Tensor, op: dist.ReduceOp, stream: int | None
+        self, call: str, out: Tensor, source: Tensor, op: Reduction, stream: int | None
     ) -> None:
         """An "all_reduce", where `out` is `source`, or a "reduce_scatter"."""
-        kind, given = op.op, packed(source)
+        given = packed(source)
         result = given if out is source else _room(out)
         # A sum of these overflows long before their mean does.
-        divides_first = kind == _Type.AVG and given.dtype == torch.float16
+        divides_first = op.is_mean and given.dtype == torch.float16
         if divides_first:
             given = given.detach() / self._size
-        elif kind == _Type.PREMUL_SUM:
-            given = (given.detach() * op.__getstate__()[1]).to(given.dtype)
+        elif op.factor is not None:
+            given = (given.detach() * op.factor).to(given.dtype)
         to = memory(result, reduces=True)
         read = to if given is result else memory(given, reduces=True)
-        self._team.collective(call, to, read, _OPS[kind], 0, stream)
-        if kind == _Type.AVG and not divides_first:
+        self._team.collective(call, to, read, op.name, 0, stream)
+        if op.is_mean and not divides_first:
             is_exact = result.is_floating_point() or result.is_complex()
             result.detach().div_(self._size, rounding_mode=None if is_exact else "trunc")
         write_back(out, result)
 
-    def reduce_to(self, tensor: Tensor, root: int, op: dist.ReduceOp, stream: int | None) -> None:
+    def reduce_to(self, tensor: Tensor, root: int, op: Reduction, stream: int | None) -> None:
         mine = tensor if root == self._rank else tensor.detach().clone()
         self.reduce("all_reduce", mine, mine, op, stream)
 
     def reduce_scatter(
-        self, out: Tensor, parts: list[Tensor], op: dist.ReduceOp, stream: int | None
+        self, out: Tensor, parts: list[Tensor], op: Reduction, stream: int | None
     ) -> None:
         whole, sizes = joined(parts), self._sizes(parts)
         if len(set(sizes)) == 1:

@@ -13,17 +13,11 @@ from .._world import World
 from ._collectives import Collectives
 from ._mailbox import Mailbox
 from ._order import Body, Order
+from ._reduction import reduction
 from ._store import join
 from ._work import HostWork
 
 Tensors = list[Tensor]
-_SUM = dist.ReduceOp(dist.ReduceOp.SUM)
-
-
-def _op(opts: Any) -> dist.ReduceOp:
-    """A copy, since options that come from C++ last only as long as the call."""
-    op = _SUM if opts is None else opts.reduceOp
-    return _SUM if op == _SUM else op.__copy__()
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -85,7 +79,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self._order.run(body, outputs, inputs, getattr(opts, "asyncOp", True))
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> dist.Work:
-        each, op = [tensors] if isinstance(tensors, Tensor) else tensors, _op(opts)
+        each, op = [tensors] if isinstance(tensors, Tensor) else tensors, reduction(opts)
 
         def body(stream: int | None) -> None:
             for tensor in each:
@@ -94,7 +88,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self._run(opts, each, [], body)
 
     def reduce(self, tensors: Tensors, opts: Any) -> dist.Work:
-        [tensor], root, op = tensors, opts.rootRank, _op(opts)
+        [tensor], root, op = tensors, opts.rootRank, reduction(opts)
         return self._run(
             opts, tensors, [], lambda stream: self._collectives.reduce_to(tensor, root, op, stream)
         )
@@ -133,7 +127,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self.all_gather_single_coalesced([out], [source], opts)
 
     def reduce_scatter(self, outs: Tensors, sources: list[Tensors], opts: Any = None) -> dist.Work:
-        [out], [parts], op = outs, sources, _op(opts)
+        [out], [parts], op = outs, sources, reduction(opts)
         return self._run(
             opts, outs, parts, lambda on: self._collectives.reduce_scatter(out, parts, op, on)
         )
@@ -141,7 +135,7 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single_coalesced(
         self, outs: Tensors, sources: Tensors, opts: Any = None
     ) -> dist.Work:
-        op = _op(opts)
+        op = reduction(opts)
 
         def body(stream: int | None) -> None:
             for out, source in zip(outs, sources, strict=True):

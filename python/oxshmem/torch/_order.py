@@ -40,7 +40,7 @@ class Order:
         tensors = outputs + inputs
         if tensors and tensors[0].is_cuda:
             self._wait_for_thread()
-            with torch.cuda.device(tensors[0].device):
+            with torch.cuda.device(tensors[0].get_device()):
                 return StreamWork(outputs, self._queue_on_gpu(body, tensors, is_async))
         # A future's callback runs on the thread, and may wait for a collective of its own.
         if is_async and threading.current_thread() is not self._thread:
@@ -86,12 +86,11 @@ class Order:
             del body, outcome
 
     def _queue_on_gpu(self, body: Body, tensors: list[Tensor], is_async: bool) -> torch.cuda.Stream:
-        stream = torch.cuda.current_stream()
+        stream = current = torch.cuda.current_stream(tensors[0].get_device())
         if self._side_stream is None:
             # That makes the GPU's context current, which is how the runtime picks its GPU.
             torch.cuda.synchronize()
             self._side_stream = torch.cuda.Stream(priority=-1)
-        is_captured = torch.cuda.is_current_stream_capturing()
         if is_async:
             self._side_stream.wait_stream(stream)
             stream = self._side_stream
@@ -99,11 +98,16 @@ class Order:
                 tensor.record_stream(stream)
         if self._latest is not None and self._latest != stream:
             # A graph can wait only for work in the same capture.
+            is_captured = torch.cuda.is_current_stream_capturing()
             with torch.cuda.stream(self._latest):
                 is_comparable = torch.cuda.is_current_stream_capturing() == is_captured
             if is_comparable:
                 stream.wait_stream(self._latest)
         self._latest = stream
-        with torch.cuda.stream(stream):
+        # `torch.cuda.stream` would look the current one up again, which is slow.
+        torch.cuda.set_stream(stream)
+        try:
             _carry_out(body, stream.cuda_stream)
+        finally:
+            torch.cuda.set_stream(current)
         return stream
