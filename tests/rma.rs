@@ -224,8 +224,12 @@ fn batches_of_puts_and_gets_agree_with_a_model() {
         );
         for &count in counts {
             let mut random = fastrand::Rng::with_seed((me + count) as u64);
-            let places =
-                Vec::from_iter((0..count).map(|_| (random.usize(..1000), random.usize(..pes))));
+            // In the last third, one PE gets nearly all.
+            let place = |number| {
+                let is_spread = number < count / 3 * 2 || number % 100 == 0;
+                (random.usize(..1000), if is_spread { random.usize(..pes) } else { pes - 1 })
+            };
+            let places = Vec::from_iter((0..count).map(place));
             let mut got = vec![T::zeroed(); count];
             ctx.get_each(&mut got, array, places.iter().copied())?;
             assert!(
@@ -237,7 +241,7 @@ fn batches_of_puts_and_gets_agree_with_a_model() {
     }
 
     by_every_route(3, |world| {
-        check(world, &[0, 1, 65, 250_000], |index, pe| (index << 8 | pe) as u64)?;
+        check(world, &[0, 1, 65, 16_384, 250_000], |index, pe| (index << 8 | pe) as u64)?;
         check(world, &[1000], |index, pe| (index << 8 | pe) as u32)?;
         check(world, &[50_000], |index, pe| [index as u8, 1, pe as u8])?;
         check(world, &[9000], |index, pe| [index as u64 + 1000 * pe as u64; 8])?;

@@ -1,5 +1,6 @@
 //! A small buffer for each PE, in which one thread sorts small things by where they are going.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 /// The free part of one bucket. Both dangle until it is opened.
@@ -26,11 +27,35 @@ impl Cursor {
 
 const CLOSED: Cursor = Cursor { at: NonNull::dangling(), end: NonNull::dangling() };
 
-/// The buckets. Each starts at a multiple of 16 bytes, and takes nothing until it is opened, so that
-/// finding those in use costs nothing for the others. The default has none.
+/// A thing that has its entry in a bucket. Dropping it packs it, so that no entry stays stale after a panic.
+struct Unpacked<X, F: Fn(&X, &mut [u8])> {
+    thing: X,
+    entry: NonNull<[u8]>,
+    pack: F,
+}
+
+impl<X, F: Fn(&X, &mut [u8])> Unpacked<X, F> {
+    #[inline(always)]
+    fn pack(&mut self) {
+        // SAFETY: the entry is initialized, and its buckets are borrowed by the call that made this.
+        (self.pack)(&self.thing, unsafe { self.entry.as_mut() });
+    }
+}
+
+impl<X, F: Fn(&X, &mut [u8])> Drop for Unpacked<X, F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.pack();
+    }
+}
+
+/// The buckets. Each takes nothing until it is opened, so that finding those in use costs nothing for the
+/// others. The default has none.
 #[derive(Default)]
 pub(crate) struct Buckets {
     cursors: Box<[Cursor]>,
+    /// Where each open bucket starts.
+    starts: Box<[NonNull<u8>]>,
     /// Zeroed by the system, so a bucket that is never used takes no page.
     memory: Vec<u128>,
     capacity: usize,
@@ -47,7 +72,12 @@ impl Buckets {
     pub fn new(pes: usize, capacity: usize) -> Self {
         assert!(capacity.is_multiple_of(16));
         let (cursors, memory) = (vec![CLOSED; pes].into(), vec![0; pes * capacity / 16]);
-        Self { cursors, memory, capacity, open: Vec::new() }
+        Self { cursors, starts: vec![CLOSED.at; pes].into(), memory, capacity, open: Vec::new() }
+    }
+
+    /// Where their memory starts.
+    pub fn address(&self) -> usize {
+        self.memory.as_ptr().addr()
     }
 
     /// How many there are.
@@ -73,47 +103,50 @@ impl Buckets {
         &mut self,
         things: &mut impl Iterator<Item = X>,
         place: impl Fn(&X) -> (usize, usize),
-        pack: impl Fn(X, &mut [u8]),
+        pack: impl Fn(&X, &mut [u8]),
     ) -> Option<X> {
         let cursors = &mut self.cursors[..];
         let mut find = |thing: &X| {
             let (pe, bytes) = place(thing);
             cursors.get_mut(pe)?.advance(bytes)
         };
-        // SAFETY: an entry lies in a bucket, which is initialized and borrowed with `self`.
-        let pack = |(thing, mut entry): (X, NonNull<[u8]>)| pack(thing, unsafe { entry.as_mut() });
         let first = things.next()?;
         let Some(entry) = find(&first) else { return Some(first) };
-        let mut held = (first, entry);
-        let left = loop {
-            let Some(next) = things.next() else { break None };
-            let Some(entry) = find(&next) else { break Some(next) };
-            pack(std::mem::replace(&mut held, (next, entry)));
-        };
-        pack(held);
-        left
+        let mut held = Unpacked { thing: first, entry, pack };
+        loop {
+            let next = things.next()?;
+            let Some(entry) = find(&next) else { return Some(next) };
+            held.pack();
+            held.entry = entry;
+            held.thing = next;
+        }
     }
 
     /// What `pe`'s bucket holds.
     pub fn filled(&self, pe: usize) -> &[u8] {
-        let cursor @ Cursor { at, end } = self.cursors[pe];
+        let (cursor, start) = (self.cursors[pe], self.starts[pe]);
         if cursor == CLOSED {
             return bytemuck::cast_slice::<u128, u8>(&[]);
         }
-        let len = self.capacity - (end.addr().get() - at.addr().get());
-        // SAFETY: an open bucket is the `capacity` bytes before its end.
-        unsafe { std::slice::from_raw_parts(end.sub(self.capacity).as_ptr(), len) }
+        // SAFETY: an open bucket's cursor has come from its start.
+        unsafe { std::slice::from_raw_parts(start.as_ptr(), cursor.at.offset_from_unsigned(start)) }
     }
 
-    /// Opens `pe`'s bucket, empty.
+    /// Opens `pe`'s bucket, empty, in its own share of the memory. That starts at a multiple of 16.
     pub fn reset(&mut self, pe: usize) {
+        self.open_in(pe, pe * self.capacity..(pe + 1) * self.capacity);
+    }
+
+    /// Opens it in these bytes of the memory instead.
+    pub fn open_in(&mut self, pe: usize, bytes: Range<usize>) {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.memory.len() * 16);
         if self.cursors[pe] == CLOSED {
             self.open.push(pe);
         }
-        let at = self.memory.as_mut_ptr().cast::<u8>().wrapping_add(pe * self.capacity);
-        let [at, end] = [at, at.wrapping_add(self.capacity)]
-            .map(|pointer| NonNull::new(pointer).expect("it points into a vector"));
-        self.cursors[pe] = Cursor { at, end };
+        let memory = self.memory.as_mut_ptr().cast::<u8>();
+        let [at, end] = [bytes.start, bytes.end]
+            .map(|offset| NonNull::new(memory.wrapping_add(offset)).expect("it is in a vector"));
+        (self.cursors[pe], self.starts[pe]) = (Cursor { at, end }, at);
     }
 
     /// Gives `each` the PE and the content of every bucket that has any, and closes them all.

@@ -6,10 +6,11 @@
 mod buckets;
 mod cmp;
 mod context;
-mod in_flight;
 mod lock;
+mod rounds;
 mod route;
 mod scatter;
+mod sorted;
 mod strided;
 mod words;
 

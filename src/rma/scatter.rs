@@ -2,48 +2,43 @@
 //!
 //! One by one, each costs a branch on its route that cannot be predicted, and then a cache miss that
 //! nothing overlaps, or a command of its own. Within a node a batch fetches the elements ahead. Between
-//! nodes it sorts the operations into a bucket for each PE, and a bucket travels as one command.
+//! nodes it is [sorted](super::sorted).
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use bytemuck::{Pod, bytes_of, cast_slice, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of};
 use oxshmem_core::copy::{self, complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
-use oxshmem_proxy::{EACH_BYTES, EachOp, INDEX_BYTES, Local};
+use oxshmem_proxy::{EachOp, Local};
 
-use super::in_flight::{InFlight, store_results};
-use super::{Buckets, Completion, Context, Place};
+use super::{Completion, Context, Place};
 
 /// How many elements are fetched ahead at a time.
 const AHEAD: usize = 64;
 /// The largest element for which a batch is any faster than single operations.
 const SMALL: usize = 64;
-/// What a thread's buckets take together, unless that leaves each less than the least.
-const BUCKETS_BYTES: usize = 1 << 20;
-const LEAST_BUCKET: usize = 256;
-
-thread_local!(static BUCKETS: Cell<Buckets> = Cell::default());
 
 /// One batch, whose operands are `V` and whose results are `R`. Either may be `()`.
-struct Batch<'a, V, R> {
-    ctx: Context<'a>,
-    array: Place<'a>,
-    op: EachOp,
+#[derive(Clone, Copy)]
+pub(super) struct Batch<'a, V, R> {
+    pub ctx: Context<'a>,
+    pub array: Place<'a>,
+    pub op: EachOp,
     /// Where the results go. Deferred operations write there until the context is quiet.
-    results: *mut R,
-    marker: PhantomData<V>,
+    pub results: *mut R,
+    pub marker: PhantomData<V>,
 }
 
 /// One operation: the number of its result, its index, its operand and its PE.
-type Operation<V> = (usize, usize, V, usize);
+pub(super) type Operation<V> = (usize, usize, V, usize);
 
 /// Numbers a batch's operations. It ends at one that is wrong, or when each result has had one.
-struct Checked<I> {
+pub(super) struct Checked<I> {
     operations: I,
-    count: usize,
-    room: usize,
+    pub count: usize,
+    /// The count at which it ends. It goes on if that is raised.
+    pub room: usize,
     len: usize,
     pes: usize,
     /// The index and the PE at which it ended.
@@ -103,7 +98,7 @@ impl Context<'_> {
             && is_small
             && !ep.observed
             && u32::try_from(len.max(room.unwrap_or(0))).is_ok();
-        let may_defer = !array.allows_inline() || !packs && ep.proxy.is_active();
+        let may_defer = !packs && (!array.allows_inline() || ep.proxy.is_active());
         let guard = (room.is_some() && may_defer).then(|| Guard(self));
 
         let (pes, most) = (ep.pes(), room.unwrap_or(usize::MAX));
@@ -130,12 +125,7 @@ impl Context<'_> {
 
 /// Each method needs its operations to have been checked.
 impl<V: Pod, R: Pod> Batch<'_, V, R> {
-    const FETCHES: bool = size_of::<R>() > 0;
-    /// In a bucket, a command's record is followed by the number of its result, if it has one.
-    const RECORD: usize = INDEX_BYTES + size_of::<V>();
-    /// The record of an operation that fetches is so many words of 32 bits.
-    const WORDS: usize = Self::RECORD / size_of::<u32>();
-    const ENTRY: usize = Self::RECORD + if Self::FETCHES { size_of::<u32>() } else { 0 };
+    pub const FETCHES: bool = size_of::<R>() > 0;
 
     #[inline(always)]
     #[track_caller]
@@ -169,7 +159,7 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
     /// Loads overlap their cache misses by themselves; stores and atomics need a prefetch.
     #[inline]
     #[track_caller]
-    unsafe fn fetching_ahead(
+    pub unsafe fn fetching_ahead(
         &self,
         operations: &mut impl Iterator<Item = Operation<V>>,
     ) -> Result<()> {
@@ -204,8 +194,8 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
         }
     }
 
-    /// Makes gets until one is not mapped, and gives that. This loop and the next are functions that
-    /// call nothing, so that they stay in registers.
+    /// Makes gets until one is not mapped, and gives that. It is a function that calls nothing, so that
+    /// its loop stays in registers.
     #[inline(never)]
     unsafe fn get_while_mapped(
         &self,
@@ -219,97 +209,6 @@ impl<V: Pod, R: Pod> Batch<'_, V, R> {
             // SAFETY: the element is mapped, its result exists, and any bits are a valid `R`.
             unsafe { results.add(number).write(copy::read(from.add(index))) };
         }
-    }
-
-    /// Sorts operations into buckets until one finds its own closed or full, and gives that.
-    #[inline(never)]
-    fn sort_while_room(
-        &self,
-        buckets: &mut Buckets,
-        operations: &mut impl Iterator<Item = Operation<V>>,
-    ) -> Option<Operation<V>> {
-        let results = self.results;
-        let pack = |(number, index, operand, _): Operation<V>, entry: &mut [u8]| {
-            entry[..INDEX_BYTES].copy_from_slice(bytes_of(&(index as u32)));
-            entry[INDEX_BYTES..Self::RECORD].copy_from_slice(bytes_of(&operand));
-            if Self::FETCHES {
-                entry[Self::RECORD..].copy_from_slice(bytes_of(&(number as u32)));
-                // One PE's results lie scattered, and each would miss the cache.
-                prefetch::<true>(results.wrapping_add(number).addr());
-            }
-        };
-        buckets.sort(operations, |&(.., pe)| (pe, Self::ENTRY), pack)
-    }
-
-    #[inline]
-    #[track_caller]
-    unsafe fn in_buckets(&self, operations: &mut impl Iterator<Item = Operation<V>>) -> Result<()> {
-        let (ep, mut buckets) = (self.ctx.ep, BUCKETS.try_with(Cell::take).unwrap_or_default());
-        if buckets.pes() != ep.pes() {
-            let capacity = (BUCKETS_BYTES / ep.pes()).clamp(LEAST_BUCKET, EACH_BYTES - 64);
-            buckets = Buckets::new(ep.pes(), capacity / 64 * 64);
-        }
-        let mut in_flight = InFlight::new(self.ctx, self.array.addr(), self.op, self.results);
-        while let Some(operation @ (.., pe)) = self.sort_while_room(&mut buckets, operations) {
-            if let entries @ [_, ..] = buckets.filled(pe) {
-                // SAFETY: the caller's promise.
-                unsafe { self.issue(entries, &mut in_flight, pe) }?;
-                in_flight.poll();
-            }
-            buckets.reset(pe);
-            let left = self.sort_while_room(&mut buckets, &mut std::iter::once(operation));
-            assert!(left.is_none(), "an entry is smaller than a bucket");
-        }
-        // SAFETY: the caller's promise.
-        buckets.drain(|pe, entries| unsafe { self.issue(entries, &mut in_flight, pe) })?;
-        let _ = BUCKETS.try_with(|kept| kept.set(buckets));
-        in_flight.finish();
-        Ok(())
-    }
-
-    /// Carries out or sends the operations of one bucket.
-    #[inline(never)]
-    #[track_caller]
-    unsafe fn issue(
-        &self,
-        entries: &[u8],
-        in_flight: &mut InFlight<'_, R>,
-        pe: usize,
-    ) -> Result<()> {
-        let word = |bytes: &[u8]| bytes.first_chunk().copied().map_or(0, u32::from_ne_bytes);
-        if let (EachOp::Get(_), base @ 1..) = (self.op, self.array.inline_base(pe)) {
-            let from = std::ptr::with_exposed_provenance::<R>(base + self.array.offset);
-            // SAFETY: the element is mapped, and any bits are a valid `R`.
-            let value = |entry| unsafe { copy::read(from.add(word(entry) as usize)) };
-            let entries = entries.chunks_exact(Self::ENTRY);
-            let values = entries.map(|entry| (word(&entry[Self::RECORD..]), value(entry)));
-            // SAFETY: each number is that of a result.
-            unsafe { store_results(self.results, values) };
-            return Ok(());
-        }
-        if self.ctx.ep.placement.is_near(pe) {
-            let operations = &mut entries.chunks_exact(Self::ENTRY).map(|entry| {
-                let operand = pod_read_unaligned(&entry[INDEX_BYTES..Self::RECORD]);
-                (word(&entry[Self::RECORD..]) as usize, word(entry) as usize, operand, pe)
-            });
-            // SAFETY: the caller's promise.
-            return unsafe { self.fetching_ahead(operations) };
-        }
-        if !Self::FETCHES {
-            return in_flight.send(entries, pe);
-        }
-        for entries in entries.chunks(self.op.most_records() * Self::ENTRY) {
-            // As words, these loops become vector loops.
-            let entries = cast_slice::<u8, u32>(entries).chunks_exact(Self::WORDS + 1);
-            let numbers = entries.clone().map(|entry| entry[Self::WORDS]);
-            let fill = |records: &mut [u32]| {
-                let pairs = records.chunks_exact_mut(Self::WORDS).zip(entries);
-                pairs.for_each(|(record, entry)| record.copy_from_slice(&entry[..Self::WORDS]));
-            };
-            // SAFETY: each number is that of a result.
-            unsafe { in_flight.fetch(numbers, fill, pe) }?;
-        }
-        Ok(())
     }
 }
 

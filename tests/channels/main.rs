@@ -4,6 +4,8 @@
 mod common;
 mod examples;
 
+use std::iter::from_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -31,7 +33,11 @@ fn items_arrive_once_and_in_order(world: &World<'_>) -> Result<()> {
         let (mut got, mut items) = (vec![Vec::new(); pes], (0u32..).zip(targets(me, count, pes)));
         if (me + round) % 2 == 0 {
             channel.exchange(
-                |sender| items.try_for_each(|(item, pe)| sender.send(&item, pe)),
+                |sender| {
+                    items.by_ref().take(3).try_for_each(|(item, pe)| sender.send(&item, pe))?;
+                    sender.send_each(items.by_ref().take(count * 2 / 3))?;
+                    items.try_for_each(|(item, pe)| sender.send(&item, pe))
+                },
                 |item, arrival| {
                     got[arrival.from()].push(*item);
                     Ok(())
@@ -56,7 +62,11 @@ fn slices_of_any_length_arrive_whole(world: &World<'_>) -> Result<()> {
     let mut channel = world.channel::<[u8]>("slices")?;
     let mut got = vec![Vec::new(); pes];
     channel.exchange(
-        |sender| items().try_for_each(|(item, pe)| sender.send(&item, pe)),
+        |sender| {
+            let mut items = items();
+            items.by_ref().take(50).try_for_each(|(item, pe)| sender.send(&item, pe))?;
+            sender.send_each(items)
+        },
         |item, arrival| {
             got[arrival.from()].push(item.to_vec());
             Ok(())
@@ -212,6 +222,11 @@ fn misuse_is_an_error_that_says_what_to_change() {
         channel.exchange(
             |sender| {
                 assert_error(sender.send(&1, 2), ErrorKind::InvalidPe, &["no PE 2"]);
+                let refused = sender.send_each([(10, 1 - me), (20, 1 - me), (1, 2), (1, me)]);
+                assert_error(refused, ErrorKind::InvalidPe, &["no PE 2"]);
+                let items = [100, 200].into_iter().chain(from_fn(|| resume_unwind(Box::new(()))));
+                let send = AssertUnwindSafe(|| sender.send_each(items.map(|item| (item, me))));
+                assert!(catch_unwind(send).is_err());
                 sender.send(&5, 1 - me)
             },
             |item, arrival| {
@@ -220,7 +235,7 @@ fn misuse_is_an_error_that_says_what_to_change() {
                 Ok(())
             },
         )?;
-        assert_eq!(total, 5);
+        assert_eq!(total, 335);
         for (count, words) in [(1, "has 1 items"), (3, "more than 2")] {
             let asked = channel.ask(&mut [0u8; 2], vec![(0, 0); count], |_| 0);
             assert_error(asked, ErrorKind::OutOfBounds, &["2 results", words]);
