@@ -1,7 +1,7 @@
 //! Collectives on a stream, and the driver's copy of as many bytes, in microseconds a call.
 //!
 //! `oxshmem run -n 4 streams [sums]` prints a name, a size and a figure on each line. The method is that
-//! of `peers/all_reduce.py`. A size is that of the longer buffer.
+//! of `python/symmetric_all_reduce.py`. A size is that of the longer buffer.
 
 use oxshmem::gpu::{Gpu, Stream};
 use oxshmem::{Op, Result, World, bf16};

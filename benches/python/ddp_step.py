@@ -28,7 +28,7 @@ import oxshmem.torch  # noqa: F401
 
 #: A transformer's layers and width, and a batch's sequences of 256 tokens.
 MODELS = [(2, 256, 8), (8, 512, 8), (8, 512, 64)]
-SAMPLES = 15
+SAMPLES = 31
 
 
 class Trainer:

@@ -5,19 +5,19 @@ oxshmem mps torchrun --standalone --nproc-per-node 2 gpu_all_reduce.py
 """
 
 import os
-import statistics
 from collections.abc import Callable
 
 os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
 os.environ["TORCH_SYMM_MEM_DISABLE_MULTICAST"] = "1"
 
+import graphs
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symm_mem
 
 import oxshmem.torch  # noqa: F401
 
-CALLS, SAMPLES, LARGEST = 20, 9, 64 << 20
+LARGEST = 64 << 20
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 dist.init_process_group("gloo")
@@ -43,20 +43,7 @@ def microseconds(call: Callable[[torch.Tensor], object], size: int) -> float:
     call(x)
     assert (x == ranks * (ranks - 1) // 2).all()
     x.zero_()
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
-        for _ in range(CALLS):
-            call(x)
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    for _ in range(SAMPLES):
-        # The first replay brings the ranks into step.
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / CALLS)
-    return statistics.median(times)
+    return graphs.microseconds(lambda: call(x))
 
 
 report = print if dist.get_rank() == 0 else lambda _: None

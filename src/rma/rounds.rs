@@ -15,6 +15,8 @@ use super::Context;
 
 /// Rounds end without waiting until their values take so many bytes.
 const MOST_AWAITED: usize = 4 << 20;
+/// It polls after storing so many results.
+const BETWEEN_POLLS: usize = 32 << 10;
 /// How many rounds' buffers a thread keeps for its next batch.
 const KEPT: usize = 2;
 
@@ -60,7 +62,7 @@ pub(super) struct Rounds<'a, V, R> {
 }
 
 impl<'a, V, R> Rounds<'a, V, R> {
-    const RECORD: usize = INDEX_BYTES + size_of::<V>();
+    pub const RECORD: usize = INDEX_BYTES + size_of::<V>();
 
     pub fn new(ctx: Context<'a>, records: Records, results: *mut R) -> Self {
         let spare = SPARE.try_with(Cell::take).unwrap_or_default();
@@ -78,6 +80,11 @@ impl<'a, V, R> Rounds<'a, V, R> {
 
     fn round_bytes(&self) -> usize {
         self.records.len * size_of::<R>()
+    }
+
+    /// The number of this round's first operation.
+    pub fn first(&self) -> usize {
+        self.current.numbers.start
     }
 
     /// Where each operation of this round, by its number, writes the low bits of its record's address.
@@ -114,7 +121,7 @@ impl<'a, V, R> Rounds<'a, V, R> {
         }
         self.current.numbers.end = next;
         self.awaited.push_back(std::mem::take(&mut self.current));
-        while self.awaited.len() > (MOST_AWAITED / self.round_bytes().max(1)).max(1) {
+        while self.awaited.len() > (MOST_AWAITED / self.round_bytes()).max(1) {
             self.take_oldest();
         }
         Ok(())
@@ -144,11 +151,17 @@ impl<'a, V, R> Rounds<'a, V, R> {
         let mut round = self.awaited.pop_front().expect("it has a front");
         let (places, values) = (round.places.as_ptr(), round.values.as_ptr().cast::<R>());
         let (start, results) = (self.records.address as u32, self.results);
-        for (index, number) in round.numbers.clone().enumerate() {
-            // SAFETY: `end` was promised these, and the values have arrived.
-            unsafe {
-                let place = places.add(index).read().wrapping_sub(start) as usize / Self::RECORD;
-                results.add(number).write(values.add(place).read());
+        let (first, end) = (round.numbers.start, round.numbers.end);
+        for part in (first..end).step_by(BETWEEN_POLLS) {
+            if part > first {
+                self.ctx.ep.proxy.catch_up();
+            }
+            for number in part..end.min(part + BETWEEN_POLLS) {
+                // SAFETY: `end` was promised these, and the values have arrived.
+                unsafe {
+                    let offset = places.add(number - first).read().wrapping_sub(start) as usize;
+                    results.add(number).write(values.add(offset / Self::RECORD).read());
+                }
             }
         }
         round.replies.clear();

@@ -12,6 +12,7 @@ use oxshmem_core::copy::{self, complete_loads, prefetch};
 use oxshmem_core::{Error, Result, error};
 use oxshmem_proxy::{EachOp, Local};
 
+use super::sorted::Sorted;
 use super::{Completion, Context, Place};
 
 /// How many elements are fetched ahead at a time.
@@ -97,7 +98,7 @@ impl Context<'_> {
         let packs = ep.placement.node.len() < ep.pes()
             && is_small
             && !ep.observed
-            && u32::try_from(len.max(room.unwrap_or(0))).is_ok();
+            && u32::try_from(len).is_ok();
         let may_defer = !packs && (!array.allows_inline() || ep.proxy.is_active());
         let guard = (room.is_some() && may_defer).then(|| Guard(self));
 
@@ -106,7 +107,7 @@ impl Context<'_> {
         // SAFETY: each index is checked, and each number is that of a result.
         unsafe {
             match () {
-                _ if packs => batch.in_buckets(checked),
+                _ if packs => Sorted::new(batch).run(checked),
                 _ if is_small => batch.fetching_ahead(checked),
                 _ => batch.one_by_one(&mut *checked),
             }

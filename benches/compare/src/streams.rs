@@ -27,7 +27,8 @@ pub fn has_pytorch() -> bool {
 /// `folder` is for the peer's ranks to meet in.
 pub fn compare(ours: &Ours, folder: &Path) -> Result<Vec<Row>> {
     let (oxshmem, bench) = (ours.get("oxshmem")?.display().to_string(), ours.get("streams")?);
-    let (script, mut rows) = (repository::path("benches/peers/all_reduce.py"), Vec::new());
+    let (script, mut rows) =
+        (repository::path("benches/python/symmetric_all_reduce.py"), Vec::new());
     for pes in [2, 4, 8] {
         let count = pes.to_string();
         let words = [&oxshmem, "run", "-n", &count, "--mps", "on", "--"];

@@ -7,6 +7,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use oxshmem_core::{Error, ErrorKind, Result, error};
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 
 use super::calls::{Call, Work};
 use super::outbound::is_inline;
+use super::progress::Progress;
 use super::queue::Directory;
 use super::request_source::RequestSource;
 use super::shared::SharedEngine;
@@ -368,7 +370,8 @@ impl Proxy {
     /// share its core, leaves the work to it.
     pub fn catch_up(&self) {
         const MOST_POLLS: usize = 32;
-        let poll = || self.shared.poll_for_stream().is_some_and(|it| it.served || it.exchanged);
+        let found_work = |it: Progress| it.served || it.exchanged;
+        let poll = || self.shared.poll_for_stream(Instant::now()).is_some_and(found_work);
         (0..MOST_POLLS).take_while(|_| self.is_active() && poll()).for_each(drop);
     }
 

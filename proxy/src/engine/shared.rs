@@ -187,12 +187,13 @@ impl SharedEngine {
     }
 
     /// The same for a thread that sends without pause, and polls each time that it has sent a message.
-    pub fn poll_for_stream(&self) -> Option<Progress> {
-        let now = Instant::now();
+    pub fn poll_for_stream(&self, now: Instant) -> Option<Progress> {
         let since_start = now - self.started;
         self.program_polled.store(since_start.as_nanos() as u64, Relaxed);
         self.streams_until.store((since_start + STREAM_LAPSE).as_nanos() as u64, Relaxed);
-        let progress = self.locked.try_lock()?.poll_for_stream(&self.calls, now);
+        let mut locked = self.locked.try_lock()?;
+        let progress = self.transferring(true, || locked.poll_for_stream(&self.calls, now));
+        drop(locked);
         progress.map_err(|error| self.fail(error)).ok()
     }
 

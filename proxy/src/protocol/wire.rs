@@ -174,10 +174,15 @@ impl Sink for Vec<u8> {
 
     #[inline(always)]
     unsafe fn padded(&mut self, from: *const u8, len: usize) {
-        let start = self.len();
-        self.resize(start + len.next_multiple_of(UNIT), 0);
-        // SAFETY: the caller vouches for the source, and the room was just made.
-        unsafe { copy(self[start..].as_mut_ptr(), from, len) };
+        let padded = len.next_multiple_of(UNIT);
+        self.reserve(padded);
+        // SAFETY: the caller vouches for the source. The room was just made, and all of it is written.
+        unsafe {
+            let to = self.as_mut_ptr().add(self.len());
+            to.add(padded - UNIT).write_bytes(0, UNIT);
+            copy(to, from, len);
+            self.set_len(self.len() + padded);
+        }
     }
 }
 

@@ -2,11 +2,10 @@
 
 A sample is a graph of calls, and a figure is the slowest rank's median. Neither copies its input.
 
-oxshmem run -n 2 --mps on python3 all_reduce.py FILE, where the ranks meet in the new FILE
+oxshmem run -n 2 --mps on python3 symmetric_all_reduce.py FILE, a new one where the ranks meet
 """
 
 import os
-import statistics
 import sys
 from collections.abc import Callable
 
@@ -14,11 +13,12 @@ os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
 os.environ["TORCH_SYMM_MEM_DISABLE_MULTICAST"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
+import graphs
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symm_mem
 
-CALLS, SAMPLES, SIZES = 20, 9, [1 << power for power in range(10, 27)]
+SIZES = [1 << power for power in range(10, 27)]
 
 rank, ranks = int(os.environ["OXSHMEM_RANK"]), int(os.environ["OXSHMEM_SIZE"])
 torch.cuda.set_device(rank % torch.cuda.device_count())
@@ -40,24 +40,7 @@ def two_shot(x: torch.Tensor) -> torch.Tensor:
 def microseconds(call: Callable[[torch.Tensor], torch.Tensor], size: int) -> float:
     x = symmetric[: size // 2].fill_(rank)
     assert (call(x) == ranks * (ranks - 1) // 2).all()
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        for _ in range(CALLS):
-            call(x)
-        graph.capture_end()
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    for _ in range(SAMPLES):
-        # The first replay brings the ranks into step.
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / CALLS)
-    slowest = torch.tensor(statistics.median(times))
-    dist.all_reduce(slowest, dist.ReduceOp.MAX)
-    return slowest.item()
+    return graphs.microseconds(lambda: call(x))
 
 
 for size in SIZES:
