@@ -75,9 +75,12 @@ fn one_word_is_exact_whoever_updates_it(card: Card) {
         pe.stream.synchronize()?;
         pe.world.barrier()?;
         assert_eq!(scattered.to_vec()?, [0, 60, 120, 180, 240]);
-        let mut fetched = [9; 300];
-        ctx.atomic_fetch_each(&mut fetched, &scattered, (0..300).map(|i| (i % 5, i % 3)))?;
-        assert!(fetched.into_iter().eq((0..300).map(|i| i % 5 * 60)));
+        // The first waits for no other node, whose reply would give this node's GPUs time.
+        for pes in [1, 3] {
+            let (mut fetched, places) = ([9; 300], (0..300).map(|i| (i % 5, i % pes)));
+            ctx.atomic_fetch_each(&mut fetched, &scattered, places)?;
+            assert!(fetched.into_iter().eq((0..300).map(|i| i % 5 * 60)));
+        }
         let total = u64::from(3 * rounds * (threads + 100));
         assert_eq!((ctx.atomic_fetch(&on_gpu, 0)?, ctx.atomic_fetch(&on_host, 0)?), (total, total));
         Ok(())
