@@ -3,6 +3,7 @@
 //! Operations are methods of a [`Context`], and name symmetric memory by a [`Place`]. [`route`]
 //! decides whether each is a load or a store here, or goes to the proxy.
 
+mod batch;
 mod buckets;
 mod cmp;
 mod context;

@@ -9,8 +9,8 @@ use bytemuck::{Pod, bytes_of, cast_slice, pod_read_unaligned};
 use oxshmem_core::{Result, copy};
 use oxshmem_proxy::{EACH_BYTES, Each, EachOp, INDEX_BYTES};
 
+use super::batch::{Batch, Checked, Operation};
 use super::rounds::{Records, Rounds};
-use super::scatter::{Batch, Checked, Operation};
 use super::{Buckets, Context};
 
 /// What a bucket for each PE takes together, unless that leaves each less than the least.

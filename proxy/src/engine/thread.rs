@@ -70,7 +70,7 @@ fn ask_for_short_time_slices() {
     }
 }
 
-struct Thread<'a> {
+pub(super) struct Thread<'a> {
     shared: &'a SharedEngine,
     doorbell: &'a Doorbell,
     schedule: Schedule,
@@ -84,7 +84,7 @@ struct Thread<'a> {
 }
 
 impl<'a> Thread<'a> {
-    fn new(shared: &'a SharedEngine, doorbell: &'a Doorbell) -> Self {
+    pub fn new(shared: &'a SharedEngine, doorbell: &'a Doorbell) -> Self {
         Self {
             shared,
             doorbell,
@@ -157,7 +157,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn leave_to_program(&mut self, now: Instant) {
+    pub fn leave_to_program(&mut self, now: Instant) {
         // A program that polls between its puts would otherwise ring for each of them. One that streams
         // need not ring at all, since the thread is back when the stream lapses.
         let (has_rung, stream_left) =
@@ -174,45 +174,6 @@ impl<'a> Thread<'a> {
         self.ring = self.doorbell.sleep(timeout);
         self.program_rang |= self.ring == Some(Ring::Own);
         (self.locked_out, self.collisions) = (None, 0);
-    }
-}
-
-#[cfg(test)]
-mod stream_tests {
-    use std::sync::Arc;
-    use std::sync::atomic::AtomicU64;
-
-    use oxshmem_core::segment::Addr;
-
-    use super::*;
-    use crate::engine::waking_tests::{leak, without_thread};
-    use crate::protocol::{ContextId, Local, RemoteOp};
-    use crate::transport::{MAILBOX_BYTES, Ringer};
-
-    #[test]
-    fn a_program_that_streams_neither_rings_nor_asks_to_be_rung() {
-        static NAME: AtomicU64 = AtomicU64::new(0);
-        for streams in [false, true] {
-            let mailboxes = [MAILBOX_BYTES; 2].map(leak);
-            let [(other, _), (proxy, _)] = [0, 1].map(|me| without_thread(me, mailboxes));
-            let doorbell = Arc::new(Doorbell::open(1, vec![(1, &NAME)], None).unwrap());
-            let (shared, now) = (&*proxy.shared, Instant::now());
-            shared.lock().engine.io.transports.ringer = Some(Ringer::new(doorbell.clone(), 2));
-            shared.poll_for_stream(now);
-            let later = if streams { now } else { now + Duration::from_secs(1) };
-
-            Thread::new(shared, &doorbell).leave_to_program(later);
-            assert_eq!(shared.needs_ring.load(Relaxed), !streams);
-
-            let from = Local::host(std::ptr::with_exposed_provenance_mut(leak(1)));
-            let put = RemoteOp::Put { to: Addr::new(1, 0), from, len: 1 };
-            // SAFETY: the source is never freed.
-            unsafe { other.submit(ContextId(1), 1, &put) }.unwrap();
-            other.flush(ContextId(1));
-            assert!(shared.poll_for_thread(false, later).unwrap().served);
-            let ringer = shared.lock().engine.io.transports.ringer.take().unwrap();
-            assert_eq!(ringer.is_polling(), streams);
-        }
     }
 }
 

@@ -1,19 +1,22 @@
-//! Tests that operations arrive while both proxy threads sleep and neither program calls the library.
-//! In unit tests a long sleep has no timer, so only a ring ends it.
+//! Tests that operations arrive while both proxy threads sleep and neither program calls the library,
+//! and that nobody rings without need. In unit tests a long sleep has no timer, so only a ring ends it.
 
 use std::alloc::{Layout, alloc_zeroed};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Barrier};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::Result;
 use oxshmem_core::segment::{Addr, MemoryKind, Segments};
 use parking_lot::Mutex;
 
+use super::thread::Thread;
 use super::{Config, Proxy};
 use crate::protocol::{ContextId, INLINE_BYTES, Local, RemoteOp};
-use crate::transport::{Bootstrap, MAILBOX_BYTES, NetworkDoorbell, ShmTransport, ThreadState};
+use crate::transport::{
+    Bootstrap, Doorbell, MAILBOX_BYTES, NetworkDoorbell, Ringer, ShmTransport, ThreadState,
+};
 
 const HEAP_BYTES: usize = 16 * INLINE_BYTES;
 
@@ -114,5 +117,31 @@ fn puts_arrive_with_no_later_call_on_either_side() {
         let last: &AtomicU64 =
             unsafe { &*std::ptr::with_exposed_provenance(heap + puts * len - 8) };
         until(|| last.load(Acquire) == value);
+    }
+}
+
+#[test]
+fn a_program_that_streams_neither_rings_nor_asks_to_be_rung() {
+    static NAME: AtomicU64 = AtomicU64::new(0);
+    for streams in [false, true] {
+        let mailboxes = [MAILBOX_BYTES; 2].map(leak);
+        let [(other, _), (proxy, _)] = [0, 1].map(|me| without_thread(me, mailboxes));
+        let doorbell = Arc::new(Doorbell::open(1, vec![(1, &NAME)], None).unwrap());
+        let (shared, now) = (&*proxy.shared, Instant::now());
+        shared.lock().engine.io.transports.ringer = Some(Ringer::new(doorbell.clone(), 2));
+        shared.poll_for_stream(now);
+        let later = if streams { now } else { now + Duration::from_secs(1) };
+
+        Thread::new(shared, &doorbell).leave_to_program(later);
+        assert_eq!(shared.needs_ring.load(Relaxed), !streams);
+
+        let from = Local::host(std::ptr::with_exposed_provenance_mut(leak(1)));
+        let put = RemoteOp::Put { to: Addr::new(1, 0), from, len: 1 };
+        // SAFETY: the source is never freed.
+        unsafe { other.submit(ContextId(1), 1, &put) }.unwrap();
+        other.flush(ContextId(1));
+        assert!(shared.poll_for_thread(false, later).unwrap().served);
+        let ringer = shared.lock().engine.io.transports.ringer.take().unwrap();
+        assert_eq!(ringer.is_polling(), streams);
     }
 }

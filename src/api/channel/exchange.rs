@@ -128,8 +128,8 @@ impl<T: Item + ?Sized> Sender<'_, T> {
         Ok(())
     }
 
-    /// Does [`send`](Self::send) for each `(item, pe)`, in less time. At an error it stops, having sent all
-    /// before.
+    /// Does [`send`](Self::send) for each `(item, pe)`, which on some processors is faster than a loop.
+    /// At an error it stops, having sent all before.
     pub fn send_each(
         &mut self,
         items: impl IntoIterator<Item = (impl Borrow<T>, usize)>,
