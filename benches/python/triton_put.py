@@ -10,7 +10,7 @@ import triton.language as tl
 import oxshmem
 import oxshmem.triton as shmem
 
-BYTES, EACH = 64 << 20, 16 << 10
+BYTES, EACH = 64 << 20, 8 << 10
 
 
 @triton.jit
@@ -25,10 +25,10 @@ dest, ctx, libs = torch.from_dlpack(x), shmem.context(world), shmem.extern_libs(
 if world.pe == 0:
     source, theirs = torch.randint_like(dest, 255), torch.from_dlpack(x.on(1))
     ours = triton.testing.do_bench_cudagraph(
-        lambda: put[(BYTES // EACH,)](ctx, dest, source, EACH, num_warps=8, extern_libs=libs),
+        lambda: put[(BYTES // EACH,)](ctx, dest, source, EACH, extern_libs=libs),
         return_mode="median",
     )
     assert torch.equal(theirs, source)
     driver = triton.testing.do_bench_cudagraph(lambda: theirs.copy_(source), return_mode="median")
-    print(f"Triton {ours * 1000:.1f} µs, the driver {driver * 1000:.1f} µs: {driver / ours:.2f}")
+    print(f"Triton {ours * 1000:.1f} µs, the driver {driver * 1000:.1f} µs: {driver / ours:.3f}")
 world.barrier()
