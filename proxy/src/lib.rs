@@ -25,8 +25,8 @@ mod transport;
 
 pub use engine::{Activity, Attending, Call, Config, Proxy, RequestSource, Submitter, Ticket};
 pub use protocol::{
-    ALL_CONTEXTS, ContextId, EACH_BYTES, Each, EachOp, INDEX_BYTES, INLINE_BYTES, Local,
-    MAX_CONTEXTS, RemoteOp,
+    ALL_CONTEXTS, ContextId, EACH_BYTES, Each, EachOp, FRAGMENT_BYTES, INDEX_BYTES, INLINE_BYTES,
+    Local, MAX_CONTEXTS, RemoteOp,
 };
 pub use transfer::{GpuAction, GpuMemory, GpuOp, STAGING_BYTES};
 pub use transport::{

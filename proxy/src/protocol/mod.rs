@@ -6,3 +6,4 @@ pub mod wire;
 
 pub use each::{EACH_BYTES, Each, EachOp, INDEX_BYTES};
 pub use op::{ALL_CONTEXTS, ContextId, INLINE_BYTES, Local, MAX_CONTEXTS, RemoteOp};
+pub use wire::FRAGMENT_BYTES;

@@ -11,7 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::Result;
 use oxshmem_proxy::gpu::Service;
 
-use super::{levels, topology};
+use super::levels;
+use super::topology::{self, VECTOR_BYTES};
 use crate::bootstrap::Placement;
 
 /// What a kernel takes as an `oxshmem::Team`, as plain data for arrays and structs. All zeros is no team.
@@ -49,8 +50,6 @@ const MAX_MAPPED_MEMBERS: usize = 128;
 const EAGER_AT: usize = CELLS_AT + 2 * CELL_BYTES * CELLS;
 /// What a long eager buffer adds to the scratch.
 const LONG_EAGER_BYTES: usize = 8 << 20;
-/// A member's piece of the staging area is a multiple of this.
-const PIECE_UNIT: usize = 16;
 
 /// Where the parts of a team's scratch memory start, and its whole size.
 #[derive(Clone, Copy)]
@@ -68,7 +67,7 @@ impl ScratchLayout {
     pub fn new(pes: usize, mapped: bool) -> Self {
         let staging = CELLS_AT + 2 * CELL_BYTES * CELLS.max(MIN_CELLS * pes);
         let staging_bytes = if mapped { MAPPED_STAGING_BYTES } else { STAGING_BYTES };
-        let members = staging + staging_bytes.max(PIECE_UNIT * pes);
+        let members = staging + staging_bytes.max(VECTOR_BYTES * pes);
         let plan = members + size_of::<i32>() * pes;
         let topologies = (plan + size_of::<u32>() * levels::most_words(pes)).next_multiple_of(8);
         let bytes = topologies + if mapped { 0 } else { 2 * topology::scratch_bytes(pes) };
@@ -165,7 +164,7 @@ impl TeamHandle {
             size: size as u32,
             rank: rank as u32,
             cells_each: (CELLS / size).clamp(MIN_CELLS, most_cells) as u32,
-            piece: ((list - staging) / size / PIECE_UNIT * PIECE_UNIT) as u32,
+            piece: ((list - staging) / size / VECTOR_BYTES * VECTOR_BYTES) as u32,
         };
         for (at, bytes) in [
             (HANDLE_AT, bytemuck::bytes_of(&handle)),

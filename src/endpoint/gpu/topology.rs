@@ -10,16 +10,15 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::Result;
 use oxshmem_core::segment::Addr;
 use oxshmem_device::Gpu;
+use oxshmem_proxy::FRAGMENT_BYTES;
 
 /// How many windows of a collective can be under way at once.
 pub(crate) const CHANNELS: usize = 4;
-/// Messages are cut at multiples of this.
-pub(crate) const UNIT: usize = 16;
+/// What a thread of the library's kernels loads or stores at once. Messages are cut at multiples of it.
+pub(crate) const VECTOR_BYTES: usize = 16;
 /// The most members in a node, and the most nodes.
 const MOST_LANES: usize = 64;
 const MOST_NODES: usize = 4096;
-/// A longer slot would take more than one of the proxy's fragments.
-const MOST_SLOT_BYTES: usize = 1 << 20;
 const PAGE: usize = 4096;
 
 /// As in `channel.hpp`.
@@ -110,9 +109,10 @@ impl Nodes {
             (widths.clone().min().unwrap_or(1), widths.clone().max().unwrap_or(1));
         let slots_at = (2 * CHANNELS * nodes * size_of::<u64>()).next_multiple_of(PAGE);
         let slot_bytes = (share.links.1 - slots_at.min(share.links.1)) / (4 * CHANNELS * nodes);
-        let slot_bytes = slot_bytes.min(MOST_SLOT_BYTES) / 128 * 128;
-        // A slot takes a unit of each member's partial result.
-        if nodes > MOST_NODES || widest > MOST_LANES || slot_bytes < 2 * UNIT * widest {
+        // A slot travels as one of the proxy's fragments.
+        let slot_bytes = slot_bytes.min(FRAGMENT_BYTES) / 128 * 128;
+        // A slot takes a vector of each member's partial result.
+        if nodes > MOST_NODES || widest > MOST_LANES || slot_bytes < 2 * VECTOR_BYTES * widest {
             return Ok(None);
         }
         let starts =
@@ -134,7 +134,7 @@ impl Nodes {
             staging: share.staging.0,
             pinned: 0,
             address: share.links.0.0,
-            set_bytes: (share.staging.1 / (2 * CHANNELS) / UNIT * UNIT) as u32,
+            set_bytes: (share.staging.1 / (2 * CHANNELS) / VECTOR_BYTES * VECTOR_BYTES) as u32,
             slot_bytes: slot_bytes as u32,
             slots_at: slots_at as u32,
             nodes: nodes as u32,

@@ -11,7 +11,7 @@ use super::launch::{ONE_WAVE, Queue};
 use super::number::{Combining, Order};
 use crate::collectives::Element;
 use crate::endpoint::gpu::team_handle::TeamHandle;
-use crate::endpoint::gpu::topology::{CHANNELS, Topology, UNIT};
+use crate::endpoint::gpu::topology::{CHANNELS, Topology, VECTOR_BYTES};
 
 /// A lane carries at least this much of a message, or fewer lanes are used.
 const LEAST_SPAN: usize = 32 << 10;
@@ -92,11 +92,14 @@ fn shape(
         1
     };
     let slot = topology.slot_bytes as usize / growth;
-    let lanes = bytes.next_multiple_of(UNIT).saturating_mul(rows) / shares / slot.min(LEAST_SPAN);
+    let lanes =
+        bytes.next_multiple_of(VECTOR_BYTES).saturating_mul(rows) / shares / slot.min(LEAST_SPAN);
     let lanes = lanes.clamp(1, topology.narrowest as usize);
     // The window in which a span has about so many bytes.
-    let window_of = |span: usize| span * lanes * shares / rows / UNIT * UNIT;
-    let window = (bytes / WINDOWS / UNIT * UNIT).max(window_of(USUAL_SPAN)).min(window_of(slot));
+    let window_of = |span: usize| span * lanes * shares / rows / VECTOR_BYTES * VECTOR_BYTES;
+    let window = (bytes / WINDOWS / VECTOR_BYTES * VECTOR_BYTES)
+        .max(window_of(USUAL_SPAN))
+        .min(window_of(slot));
     (window > 0).then(|| [lanes, window, window.min(bytes) * rows / lanes / shares])
 }
 
@@ -162,7 +165,7 @@ impl Queue<'_> {
             excludes: call == KernelCall::ExclusiveScan,
         };
         let blocks = windows.min(CHANNELS).min(self.most_blocks());
-        let threads = (span * lanes).div_ceil(UNIT).clamp(1, 1024).next_multiple_of(64);
+        let threads = (span * lanes).div_ceil(VECTOR_BYTES).clamp(1, 1024).next_multiple_of(64);
         let grid = Grid::new(blocks as u32, threads as u32);
         // SAFETY: these are the kernels' arguments, and the caller vouches for the ranges.
         unsafe {

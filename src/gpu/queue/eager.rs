@@ -7,8 +7,8 @@ use super::call::{Buffers, KernelCall};
 use super::launch::Queue;
 use super::number::Combining;
 use crate::endpoint::gpu::team_handle::TeamHandle;
+use crate::endpoint::gpu::topology::VECTOR_BYTES;
 
-const VECTOR_BYTES: usize = 16;
 /// Each member's slots start on a cache line.
 const LINE_VECTORS: usize = 8;
 /// A two-shot costs one more trip between cards, which takes as long as sending about this much.
