@@ -178,21 +178,23 @@ impl SharedEngine {
 
     /// Polls once on a thread of the program, unless another has the lock. An error ends the job.
     pub fn poll_for_program(&self) -> Option<Progress> {
-        let now = Instant::now();
-        self.program_polled.store((now - self.started).as_nanos() as u64, Relaxed);
-        let mut locked = self.locked.try_lock()?;
-        let progress = self.transferring(true, || locked.poll_for_program(&self.calls, now));
-        drop(locked);
-        progress.map_err(|error| self.fail(error)).ok()
+        self.poll_as_program(Instant::now(), Locked::poll_for_program)
     }
 
     /// The same for a thread that sends without pause, and polls each time that it has sent a message.
     pub fn poll_for_stream(&self, now: Instant) -> Option<Progress> {
-        let since_start = now - self.started;
-        self.program_polled.store(since_start.as_nanos() as u64, Relaxed);
-        self.streams_until.store((since_start + STREAM_LAPSE).as_nanos() as u64, Relaxed);
+        self.streams_until.store((now - self.started + STREAM_LAPSE).as_nanos() as u64, Relaxed);
+        self.poll_as_program(now, Locked::poll_for_stream)
+    }
+
+    fn poll_as_program(
+        &self,
+        now: Instant,
+        poll: impl FnOnce(&mut Locked, &NewCalls, Instant) -> Result<Progress>,
+    ) -> Option<Progress> {
+        self.program_polled.store((now - self.started).as_nanos() as u64, Relaxed);
         let mut locked = self.locked.try_lock()?;
-        let progress = self.transferring(true, || locked.poll_for_stream(&self.calls, now));
+        let progress = self.transferring(true, || poll(&mut locked, &self.calls, now));
         drop(locked);
         progress.map_err(|error| self.fail(error)).ok()
     }
