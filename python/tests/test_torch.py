@@ -1,11 +1,12 @@
 """The process group. PyTorch takes seconds to import, so one job runs all of `ranks.py`."""
 
+import collections
 import functools
 import sys
 from pathlib import Path
 
 import pytest
-from jobs import EXAMPLES, TESTS, on_a_card, python, run, torchrun
+from jobs import EXAMPLES, TESTS, in_job, on_a_card, python, run, torchrun
 
 CASES = ["collectives", "layouts", "messages", "subgroups", "asynchronous", "ddp", "fsdp", "tp"]
 DEVICES = ["cpu", pytest.param("cuda", marks=on_a_card)]
@@ -23,6 +24,29 @@ def output(device: str) -> str:
 @pytest.mark.parametrize("device", DEVICES)
 def test_four_ranks_on_one_node_and_on_two(device: str, case: str) -> None:
     assert output(device).count(f"passed {case}\n") == 4, output(device)
+
+
+def flags_change_while_they_are_read() -> None:
+    import oxshmem
+    from oxshmem.torch._mailbox import Mailbox
+
+    world = oxshmem.init()
+    mailbox, ended = Mailbox(world), world.zeros((), "int64")
+    flag = mailbox._full[1]
+    world.barrier()
+    if world.pe == 0:
+        seen = collections.Counter()
+        while min(seen[()], seen[(1,)]) < 5000:
+            seen[tuple(mailbox._senders())] += 1
+        assert len(seen) == 2
+        world.signal(ended, 1, 1)
+    while world.pe == 1 and not world.test(ended, "==", 1):
+        for value in [0, 1] * 100:
+            world.signal(flag, value, 0)
+
+
+def test_a_receiver_reads_flags_that_senders_are_setting() -> None:
+    in_job(flags_change_while_they_are_read, 2)
 
 
 def test_the_ddp_example() -> None:

@@ -131,7 +131,7 @@ class Mailbox:
                     self._thread = None
                     break
                 sent = [self._send_piece(rank) for rank in list(self._outgoing)]
-                for rank in torch.from_dlpack(self._full).nonzero().view(-1).tolist():
+                for rank in self._senders():
                     self._take_piece(rank)
                 matched = self._match()
                 is_idle = not (self._outgoing or self._receives)
@@ -143,6 +143,11 @@ class Mailbox:
             if not is_idle:
                 world.wait(self._doorbell, "!=", rings)
         world.quiet()
+
+    def _senders(self) -> list[int]:
+        """The ranks whose slots hold a piece."""
+        # A copy, since `nonzero` reads twice, and fails if a sender sets its flag in between.
+        return list(torch.from_dlpack(self._full).clone().nonzero().view(-1).tolist())
 
     def _send_piece(self, rank: int) -> _Message | None:
         """Gives the message if that was its last piece."""
